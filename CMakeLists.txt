@@ -27,6 +27,8 @@ set(PLAIT_KERNEL_OPTIMIZATION $<$<NOT:$<CONFIG:Debug>>:-O3>)
 add_compile_options(-Wall -Wextra -fno-math-errno)
 # Without this GCC inlines no public function, in case another library replaces it.
 add_compile_options($<$<CXX_COMPILER_ID:GNU>:-fno-semantic-interposition>)
+# A precompiled header that records its inputs' times is of no use to ccache in another folder.
+add_compile_options("$<$<CXX_COMPILER_ID:Clang,AppleClang>:SHELL:-Xclang -fno-pch-timestamp>")
 
 if(PLAIT_SANITIZE)
   include(cmake/Sanitize.cmake)

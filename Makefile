@@ -6,6 +6,14 @@ BIN := $(CURDIR)/$(VENV)/bin
 BUILD := build/main
 export PATH := $(BIN):$(PATH)
 
+# Where ccache is installed, builds share object files, even between clones. It needs the last
+# setting to cache what uses a precompiled header.
+ifneq ($(shell command -v ccache),)
+export CMAKE_CXX_COMPILER_LAUNCHER ?= ccache
+export CCACHE_BASEDIR ?= $(CURDIR)
+export CCACHE_SLOPPINESS ?= pch_defines,time_macros
+endif
+
 PIP := "$(BIN)/python" -m pip install --quiet
 CMAKE := "$(BIN)/cmake"
 CONFIGURE := $(CMAKE) -S . -G Ninja --log-level=WARNING -DPLAIT_BUILD_PYTHON=ON \

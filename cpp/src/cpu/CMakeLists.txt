@@ -7,10 +7,11 @@ file(GLOB dot_sources CONFIGURE_DEPENDS simd/dot/*.cpp simd/product/level_stream
 list(REMOVE_ITEM driver_sources ${simd_sources} ${dot_sources})
 target_sources(plait PRIVATE ${driver_sources})
 
-# The plain loops in these are left to the compiler to vectorise.
+# The plain loops in these are left to the compiler to vectorise. Clang refuses a precompiled
+# header that was made at another level of optimisation.
 file(GLOB loop_sources CONFIGURE_DEPENDS block/*.cpp lines/sort.cpp strided/tile.cpp)
 set_source_files_properties(${loop_sources} TARGET_DIRECTORY plait PROPERTIES
-  COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
+  COMPILE_OPTIONS $<$<CONFIG:Release>:-O3> SKIP_PRECOMPILE_HEADERS ON)
 
 find_package(Threads REQUIRED)
 target_link_libraries(plait PUBLIC Threads::Threads)
