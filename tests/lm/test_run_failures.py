@@ -1,5 +1,7 @@
 """Whatever ends a training run, its last checkpoint is whole."""
 
+import errno
+import fcntl
 import json
 import os
 import re
@@ -25,6 +27,7 @@ from training_runs import (
 import plait.core as mx
 from plait import lm
 from plait.cli import stopping
+from plait.lm import disk
 from plait.lm.output import has_result
 from plait.lm.saved_run import SavedRun
 
@@ -168,7 +171,7 @@ def test_checkpoints_that_must_outlast_the_first_save_are_not_room_for_it(
 
 def test_files_reach_the_disk_before_their_names_do(monkeypatch):
     flushed, renamed = set(), []
-    fsync, rename = os.fsync, Path.rename
+    flush, rename = disk._flush_descriptor, Path.rename
 
     def checked_rename(path, target):
         assert {entry.stat().st_ino for entry in [path, *path.iterdir()]} <= flushed
@@ -176,11 +179,42 @@ def test_files_reach_the_disk_before_their_names_do(monkeypatch):
         renamed.append(target)
         return rename(path, target)
 
-    monkeypatch.setattr(os, "fsync", lambda file: (fsync(file), flushed.add(os.fstat(file).st_ino)))
+    monkeypatch.setattr(
+        disk, "_flush_descriptor", lambda file: (flush(file), flushed.add(os.fstat(file).st_ino))
+    )
     monkeypatch.setattr(Path, "rename", checked_rename)
     plait(f"{TRAIN} --out run", stop_at=1)
     assert renamed == [Path("run/checkpoint-1")]
     assert Path("run").stat().st_ino in flushed
+
+
+@pytest.mark.parametrize(
+    ("platform", "refusal", "expected"),
+    [
+        ("linux", None, ["fsync"]),
+        ("darwin", None, ["F_FULLFSYNC"]),
+        ("darwin", errno.ENOTSUP, ["F_FULLFSYNC", "fsync"]),
+        ("darwin", errno.EIO, ["F_FULLFSYNC", "Input/output error"]),
+    ],
+)
+def test_a_flush_uses_the_call_that_reaches_the_disk(monkeypatch, platform, refusal, expected):
+    calls = []
+
+    def control(descriptor, command):
+        calls.append(command)
+        if refusal:
+            raise OSError(refusal, os.strerror(refusal))
+
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "platform", platform)
+        patch.setattr(fcntl, "F_FULLFSYNC", "F_FULLFSYNC", raising=False)
+        patch.setattr(fcntl, "fcntl", control)
+        patch.setattr(os, "fsync", lambda _: calls.append("fsync"))
+        try:
+            disk.flush(Path("data.jsonl"))
+        except OSError as error:
+            calls.append(error.strerror)
+    assert calls == expected
 
 
 @contextmanager

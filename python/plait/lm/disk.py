@@ -3,6 +3,7 @@
 import errno
 import fcntl
 import os
+import sys
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -10,7 +11,14 @@ from pathlib import Path
 
 _BLOCK_BYTES = 2**20
 # What file systems answer that cannot lock a file, or flush a folder.
-_UNSUPPORTED = (errno.EINVAL, errno.ENOLCK, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP)
+_UNSUPPORTED = (
+    errno.EINVAL,
+    errno.ENOLCK,
+    errno.ENOSYS,
+    errno.ENOTSUP,
+    errno.ENOTTY,
+    errno.EOPNOTSUPP,
+)
 
 
 def flush(*paths: Path) -> None:
@@ -19,9 +27,18 @@ def flush(*paths: Path) -> None:
         descriptor = os.open(path, os.O_RDONLY)
         try:
             with _where_supported():
-                os.fsync(descriptor)
+                _flush_descriptor(descriptor)
         finally:
             os.close(descriptor)
+
+
+def _flush_descriptor(descriptor: int) -> None:
+    if sys.platform == "darwin":
+        # There, fsync leaves the data in the drive's own cache. Some file systems offer no more.
+        with _where_supported():
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+            return
+    os.fsync(descriptor)
 
 
 def checksum(paths: Iterable[Path]) -> int:
