@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import subprocess
 import sys
 
@@ -9,7 +10,7 @@ import numpy as np
 import pytest
 from lm_checkpoints import make_config, random_tensors, write_model
 from mpi_jobs import IMPLEMENTATIONS, KILLED, launch
-from safetensors.numpy import load_file
+from safetensors.numpy import load_file, save_file
 from training_runs import contents
 
 import plait.core as mx
@@ -142,6 +143,19 @@ def test_ranks_with_different_data_do_not_train(folder):
     process = launch("mpich", 2, "-c", own_file + PROGRAM, commands)
     assert process.returncode != 0
     assert "ranks 0 and 1 have different data" in process.stderr
+    assert not (folder / "never").exists()
+
+
+def test_ranks_with_different_weights_do_not_train(folder):
+    for rank in 0, 1:
+        weights = shutil.copytree(folder / "mixtral", folder / f"base-{rank}") / "model.safetensors"
+    save_file(load_file(weights) | {"model.norm.weight": np.ones(16, np.float32)}, weights)
+    own_model = 'import os, sys; sys.argv[1] = sys.argv[1].replace("RANK", os.environ["PMI_RANK"])'
+    arguments = ["train", "--model", folder / "base-RANK", "--data", folder / "data.jsonl"]
+    commands = json.dumps([[*map(str, arguments), "--out", str(folder / "never")]])
+    process = launch("mpich", 2, "-c", own_model + PROGRAM, commands)
+    assert process.returncode != 0
+    assert "ranks 0 and 1 have different models" in process.stderr
     assert not (folder / "never").exists()
 
 

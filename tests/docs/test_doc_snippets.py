@@ -13,6 +13,7 @@ import pytest
 import safetensors.numpy
 from doc_commands import furnish
 from doc_pages import ROOT, blocks
+from published_models import GRANITE
 
 import plait.core as mx
 from plait.cli import main
@@ -89,7 +90,7 @@ def test_the_description_is_that_of_a_product_with_a_constant(block, tmp_path):
 def test_the_records_are_trained_on_with_no_warning(block, workspace, capsys):
     (workspace / "records.jsonl").write_text(block.text)
     flags = "--data records.jsonl --validation-examples 0 --steps 3 --out tuned"
-    assert main(["train", "--model", "HuggingFaceTB/SmolLM2-135M-Instruct", *flags.split()]) == 0
+    assert main(["train", "--model", GRANITE, *flags.split()]) == 0
     assert capsys.readouterr().err == ""
     assert json.loads((workspace / "tuned/plait.json").read_text())["steps"] == 3
 

@@ -105,6 +105,10 @@ def test_bench_prints_only_json():
         ("bench --model model --quantize 5", 2, "--quantize: invalid choice"),
         ("train --raw", 2, "--raw needs --data"),
         ("train --lora-rank 4", 2, "--lora-rank needs --model"),
+        ("train --revision v1", 2, "--revision needs --model"),
+        (f"{TRAIN} --revision v1", 1, "only a model on the Hub has a revision"),
+        ("bench --model a/b --revision ''", 1, "must name a branch, a tag or a commit"),
+        ("bench --model a/b --revision ../../x", 1, "must name a branch, a tag or a commit"),
         ("train --overwrite", 2, "--overwrite needs --out"),
         (f"{TRAIN} --full --lora-alpha 2", 2, "cannot be used with --full"),
         (f"{TRAIN} --full --dtype bfloat16", 2, "round the updates away"),
@@ -142,12 +146,6 @@ def test_a_mistake_gets_one_line_and_writes_nothing(line, exit_code, message):
 def test_a_model_with_no_experts_has_none_to_balance():
     write_model(Path("model"), make_config("llama"))
     assert "model has no experts" in plait(f"{TRAIN} --balance-weight 0.1", 1).errors
-
-
-def test_a_model_that_cannot_be_downloaded_gets_one_line(monkeypatch):
-    monkeypatch.setenv("HF_HOME", "cache")
-    result = subprocess.run([*COMMAND, "bench", "--model", "a/b"], capture_output=True, text=True)
-    assert re.fullmatch("plait: error: a/b is not a folder, and downloading .*\n", result.stderr)
 
 
 def test_a_missing_extra_is_explained():

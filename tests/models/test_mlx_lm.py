@@ -9,10 +9,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 from doc_commands import furnish, run_in_shell, shares_of
+from published_models import GRANITE, SMOLLM, require
 from safetensors import safe_open
 
-GRANITE = "ibm-granite/granite-3.1-1b-a400m-instruct"
-SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 MODEL_TYPES = ["mixtral", "qwen3_moe", "deepseek_v3", "olmoe", "mamba"]
 HERE = Path(__file__).parent
 SHARES = shares_of(__file__)
@@ -52,6 +51,7 @@ def test_small_models_match_in_logits_and_gradients(small_models, model_type):
 
 
 def test_greedy_tokens_match_in_float32_with_every_cache():
+    require(SMOLLM)
     ours, theirs = (
         json.loads(run(HERE / "mlx_lm_decoding.py", SMOLLM)) for run in (on_plait, on_mlx)
     )
@@ -61,6 +61,7 @@ def test_greedy_tokens_match_in_float32_with_every_cache():
 
 @pytest.mark.parametrize("model", [SMOLLM, GRANITE])
 def test_lora_lowers_the_loss_and_its_adapter_generates(model, tmp_path):
+    require(model)
     example = json.dumps({"text": "The weaver keeps nine violet shuttles in a tin."}) + "\n"
     for name in ("train", "valid"):
         (tmp_path / f"{name}.jsonl").write_text(example)
@@ -75,7 +76,7 @@ def test_lora_lowers_the_loss_and_its_adapter_generates(model, tmp_path):
 
 @pytest.mark.parametrize(("model", "bits"), [(SMOLLM, 8), (GRANITE, 4)])
 def test_a_converted_and_quantized_model_generates(model, bits, tmp_path):
-    paths = ("--hf-path", model, "--mlx-path", tmp_path / "model")
+    paths = ("--hf-path", require(model), "--mlx-path", tmp_path / "model")
     on_plait("-m", "mlx_lm", "convert", *paths, "-q", "--q-bits", bits)
     with safe_open(tmp_path / "model/model.safetensors", "numpy") as weights:
         assert weights.get_tensor("model.embed_tokens.weight").dtype == np.uint32

@@ -8,13 +8,12 @@ import pytest
 import torch
 import transformers
 from doc_pages import blocks
+from published_models import GRANITE, SMOLLM, require
 
 import plait.core as mx
 from plait import lm
 from plait.cli import main
 
-GRANITE = "ibm-granite/granite-3.1-1b-a400m-instruct"
-SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CONVERSATION = [
     {"role": "system", "content": "Answer briefly."},
     {"role": "user", "content": "What is 12 * 34, en français? 🧶"},
@@ -25,7 +24,7 @@ CONVERSATION = [
 
 @pytest.mark.parametrize("name", [SMOLLM, GRANITE])
 def test_ids_and_logits_match_transformers(name):
-    model, tokenizer = lm.load(name, dtype=mx.float32)
+    model, tokenizer = lm.load(require(name), dtype=mx.float32)
     their_tokenizer = transformers.AutoTokenizer.from_pretrained(name)
     for messages in (CONVERSATION[1:], CONVERSATION):
         ids = tokenizer.apply_chat_template(messages, add_generation_prompt=True)
@@ -42,7 +41,7 @@ def test_ids_and_logits_match_transformers(name):
 
 
 def test_granite_answers_in_bfloat16():
-    model, tokenizer = lm.load(GRANITE)
+    model, tokenizer = lm.load(require(GRANITE))
     assert model.layers[0].mlp.gate_proj.weight.dtype == mx.bfloat16
     answer = lm.generate(model, tokenizer, "What is the capital of France?", max_tokens=16)
     assert "Paris" in "".join(answer)
@@ -60,7 +59,7 @@ def test_granite_learns_an_adapter_that_generate_uses(tmp_path, capsys):
             print(json.dumps({"messages": turns}), file=file)
     out = str(tmp_path / "adapter")
     flags = ["--data", str(tmp_path / "data.jsonl"), "--steps", "24", "--learning-rate", "2e-3"]
-    assert main(["train", "--model", GRANITE, "--out", out, *flags]) == 0
+    assert main(["train", "--model", require(GRANITE), "--out", out, *flags]) == 0
     first, last = map(float, re.findall(r"validation loss (\S+)", capsys.readouterr().out))
     assert last < first / 2
 
@@ -70,8 +69,9 @@ def test_granite_learns_an_adapter_that_generate_uses(tmp_path, capsys):
 
 
 def test_the_example_in_the_manual_runs(capsys):
+    require(GRANITE)
     example = blocks("python", "docs/language-models.md")[0].text
     names = {}
     exec(example, names)
-    assert names["logits"].shape[::2] == (1, 49152)
+    assert names["logits"].shape[::2] == (1, 49155)
     assert "plait" in capsys.readouterr().out

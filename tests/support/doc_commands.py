@@ -9,6 +9,7 @@ from pathlib import Path
 
 from doc_pages import ROOT, blocks
 from lm_checkpoints import make_config, write_model
+from published_models import GRANITE
 
 # The first pattern that matches the start of a command names its test.
 TESTS = {
@@ -26,10 +27,6 @@ SHORTENED = {
     "plait train": "--steps 2",
     "plait generate": "--max-tokens 4",
     "mlx_lm lora": "--iters 2 --num-layers 1",
-}
-PUBLISHED = {
-    "ibm-granite/granite-3.1-1b-a400m-instruct": "granitemoe",
-    "HuggingFaceTB/SmolLM2-135M-Instruct": "llama",
 }
 
 
@@ -60,11 +57,10 @@ def shares_of(test_file):
 def furnish(folder):
     """Writes what the manual takes the reader to have.
 
-    A folder is preferred to a model of the same name on the Hub, so tiny models stand in for those.
+    A folder is preferred to a model of the same name on the Hub, so a tiny one plays Granite.
     """
-    for name, family in PUBLISHED.items():
-        (folder / name).parent.mkdir()
-        write_model(folder / name, make_config(family, attention_bias=False))
+    (folder / GRANITE).parent.mkdir()
+    write_model(folder / GRANITE, make_config("granitemoe", attention_bias=False))
     turns = [[("user", f"{n} + 1?"), ("assistant", str(n + 1))] for n in range(20)]
     chats = [[{"role": role, "content": text} for role, text in chat] for chat in turns]
     (folder / "DATA").mkdir()

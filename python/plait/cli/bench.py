@@ -10,7 +10,8 @@ from plait.lm import benchmark
 
 def run(options: argparse.Namespace) -> None:
     dtype = options.dtype and getattr(mx, options.dtype)
-    figures = benchmark.measure(*lm.load(options.model, dtype, options.quantize))
+    model, tokenizer = lm.load(options.model, dtype, options.quantize, revision=options.revision)
+    figures = benchmark.measure(model, tokenizer)
     if options.json:
         print(json.dumps(figures))
         return

@@ -47,6 +47,7 @@ def version() -> str:
 def _declare_model(parser: argparse.ArgumentParser, *, required: bool) -> None:
     add = parser.add_argument
     add("--model", required=required, metavar="M", help="a folder, or an id on Hugging Face")
+    add("--revision", metavar="R", help="a branch, tag or commit of a model on Hugging Face")
     add(
         "--dtype",
         choices=("bfloat16", "float16", "float32"),

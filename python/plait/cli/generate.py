@@ -23,7 +23,9 @@ def run(options: argparse.Namespace) -> None:
         raise UsageError("--top-k and --top-p have no effect without a --temperature above 0")
     prompt = _read_prompt() if options.prompt == "-" else options.prompt
     dtype = options.dtype and getattr(mx, options.dtype)
-    model, tokenizer = lm.load(options.model, dtype, options.quantize, options.adapter)
+    model, tokenizer = lm.load(
+        options.model, dtype, options.quantize, options.adapter, revision=options.revision
+    )
     for name in filter(None, (options.model, options.adapter)):
         _warn_if_unfinished(Path(os.path.expanduser(name)))
     pieces = lm.generate(

@@ -6,7 +6,7 @@ from importlib.util import find_spec
 
 # Release 1.0 of tokenizers can neither fit a vocabulary nor say where in a text a token lies.
 _REQUIREMENTS = {
-    "huggingface_hub": "huggingface_hub",
+    "huggingface_hub": "huggingface_hub>=2",
     "jinja2": "jinja2",
     "rich": "rich",
     "tokenizers": "tokenizers<1",
@@ -16,6 +16,8 @@ _REQUIREMENTS = {
 def _is_usable(package: str) -> bool:
     if find_spec(package) is None:
         return False
+    if package == "huggingface_hub":
+        return int(import_module(package).__version__.partition(".")[0]) >= 2
     return package != "tokenizers" or hasattr(import_module(package), "trainers")
 
 

@@ -60,11 +60,14 @@ class Adapter:
     """A saved adapter, whose options have been checked."""
 
     def __init__(self, id_or_folder: str | os.PathLike[str]) -> None:
-        folder = hub.fetch(id_or_folder, [CONFIG_FILE, WEIGHTS_FILE, MANIFEST])
-        folder = result_or_checkpoint(folder)
+        source = hub.locate(id_or_folder)
+        source.fetch_small([CONFIG_FILE], [MANIFEST])
+        folder = result_or_checkpoint(source.folder)
         check_format_version(folder)
         if not (folder / CONFIG_FILE).exists():
-            raise InputError(f"{folder} has no {CONFIG_FILE}, so it is not an adapter")
+            raise InputError(
+                f"{os.fspath(id_or_folder)} has no {CONFIG_FILE}, so it is not an adapter"
+            )
         self._settings = settings = Settings.read(folder / CONFIG_FILE)
         settings.choice("peft_type", ["LORA"])
         settings.choice("task_type", ["CAUSAL_LM"], "CAUSAL_LM")
@@ -83,7 +86,15 @@ class Adapter:
         for key in settings.unread():
             if key not in _PROVENANCE:
                 raise settings.unsupported(key)
+        source.fetch_weights([WEIGHTS_FILE])
         self._tensors = Tensors(folder, [WEIGHTS_FILE])
+
+    def base_commit(self, id_or_folder: str | os.PathLike[str]) -> str | None:
+        """The commit of that model on the Hub which the adapter was trained on, if it says."""
+        base, revision = map(self._settings.get, ("base_model_name_or_path", "revision"))
+        is_base = hub.is_id(id_or_folder) and str(base).lower() == str(id_or_folder).lower()
+        # Some tools put their own name in this key.
+        return revision if is_base and hub.is_commit(revision) else None
 
     def apply(self, model: Decoder) -> None:
         adapters = {}
@@ -188,8 +199,8 @@ def _with_weights(layer: Projection, a: mx.array, b: mx.array, scale: float) -> 
     return adapter
 
 
-def save_adapter(model: Decoder, folder: Path, base_model: str) -> None:
-    """Writes the adapters that `add_lora` made."""
+def save_adapter(model: Decoder, folder: Path, base_model: str, commit: str | None = None) -> None:
+    """Writes the adapters that `add_lora` made. `commit` is that of a base model from the Hub."""
     adapters = {path: layer for path, layer in model.named_modules() if isinstance(layer, LoRA)}
     tensors: dict[str, mx.array] = {}
     modules, parameters = set(), set()
@@ -210,7 +221,8 @@ def save_adapter(model: Decoder, folder: Path, base_model: str) -> None:
         else:
             modules.add(path.rpartition(".")[2])
     options = _options(next(iter(adapters.values())), sorted(modules), sorted(parameters))
-    write_json(folder / CONFIG_FILE, {"base_model_name_or_path": base_model, **options})
+    base = {"base_model_name_or_path": base_model} | ({"revision": commit} if commit else {})
+    write_json(folder / CONFIG_FILE, base | options)
     mx.save_safetensors(str(folder / WEIGHTS_FILE), tensors, {"format": "pt"})
 
 

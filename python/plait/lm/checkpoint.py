@@ -18,7 +18,7 @@ from plait.lm.parallel import Group, shard_experts
 from plait.lm.saved_run import result_or_checkpoint
 from plait.lm.settings import Settings
 from plait.lm.tensors import INDEX_FILE, WEIGHTS_FILE, Tensors, weight_files
-from plait.lm.tokenizer import TOKENIZER_FILES, Tokenizer
+from plait.lm.tokenizer import MAIN_TOKENIZER_FILES, TOKENIZER_FILES, Tokenizer
 from plait.nn.layers._expert_parallel import own_range
 from plait.nn.layers.moe import sharded_parameters
 from plait.utils import tree_flatten, tree_unflatten
@@ -44,24 +44,32 @@ class Checkpoint:
         self.tokenizer.save(folder)
 
 
-def fetch_model(id_or_folder: str | os.PathLike[str]) -> Path:
-    """The folder that has the model's files. For a run that was cut short, its last checkpoint."""
+@dataclass(frozen=True)
+class ModelFiles:
+    """The folder that has a model's files, and for a model from the Hub their commit."""
+
+    folder: Path
+    commit: str | None
+
+
+def fetch_model(id_or_folder: str | os.PathLike[str], revision: str | None = None) -> ModelFiles:
+    """The files of a run that was cut short are those of its last checkpoint."""
+    source = hub.locate(id_or_folder, revision)
     # The small files come first, so that an unsupported model is refused before its download.
-    folder = hub.fetch(id_or_folder, ["config.json", INDEX_FILE, MANIFEST, *TOKENIZER_FILES])
-    folder = result_or_checkpoint(folder)
-    _check_is_model(folder)
-    files = weight_files(folder)
-    if all(os.path.exists(folder / name) for name in files):
-        return folder
+    source.fetch_small(
+        ["config.json", *MAIN_TOKENIZER_FILES], [INDEX_FILE, MANIFEST, *TOKENIZER_FILES]
+    )
+    folder = result_or_checkpoint(source.folder)
+    _check_is_model(folder, os.fspath(id_or_folder))
     read_config(Settings.read(folder / "config.json"))
-    return result_or_checkpoint(hub.fetch(id_or_folder, files, show_progress=True))
+    source.fetch_weights(weight_files(folder))
+    return ModelFiles(folder, source.commit)
 
 
 def open_checkpoint(
-    id_or_folder: str | os.PathLike[str], dtype: mx.Dtype | None, expert_group: Group | None = None
+    folder: Path, dtype: mx.Dtype | None, expert_group: Group | None = None
 ) -> Checkpoint:
     """With an `expert_group`, this process reads only its share of the experts."""
-    folder = fetch_model(id_or_folder)
     settings = Settings.read(folder / "config.json")
     config = read_config(settings)
     tensors = Tensors(folder, weight_files(folder))
@@ -74,13 +82,13 @@ def named_parameters(module: nn.Module) -> dict[str, mx.array]:
     return dict(tree_flatten(module.parameters()))
 
 
-def _check_is_model(folder: Path) -> None:
+def _check_is_model(folder: Path, name: str) -> None:
     check_format_version(folder)
     if os.path.lexists(folder / "config.json"):
         return
     if (folder / "adapter_config.json").exists():
-        raise InputError(f"{folder} is an adapter: pass it as the adapter, with its base model")
-    raise InputError(f"{folder} has no config.json, so it is not a model")
+        raise InputError(f"{name} is an adapter: pass it as the adapter, with its base model")
+    raise InputError(f"{name} has no config.json, so it is not a model")
 
 
 def _build(

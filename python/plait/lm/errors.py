@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterable
 
 _CONTROL = re.compile("[\0-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 _LONGEST_VALUE = 60
@@ -16,7 +17,7 @@ class InputError(ValueError):
         super().__init__(_CONTROL.sub(lambda found: ascii(found[0])[1:-1], message))
 
 
-def summary(error: BaseException) -> str:
+def summary(error: BaseException | str) -> str:
     """The first line of another library's message, to quote inside one of ours."""
     lines = str(error).strip().splitlines()
     return _shorten(lines[0], _LONGEST_SUMMARY) if lines else type(error).__name__
@@ -25,6 +26,11 @@ def summary(error: BaseException) -> str:
 def describe(value: object) -> str:
     """A JSON value, short enough for an error message."""
     return _shorten(json.dumps(value, ensure_ascii=False), _LONGEST_VALUE)
+
+
+def name_some(names: Iterable[str]) -> str:
+    first, *others = sorted(names)
+    return f"{first} (and {len(others)} more)" if others else first
 
 
 def _shorten(text: str, length: int) -> str:

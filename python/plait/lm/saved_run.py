@@ -37,6 +37,9 @@ class SavedRun:
     state_files: list[str]
     # The day that chat templates were told it was, in ISO format.
     date: str | None = None
+    # For a model from the Hub: --revision as it was given, and the commit that it stood for.
+    revision: str | None = None
+    commit: str | None = None
 
     def write(self, folder: Path) -> None:
         """Completes a checkpoint, all of whose other files are in `folder`."""
@@ -63,7 +66,8 @@ class SavedRun:
             if name not in present:
                 raise DamagedError(f"{folder / name} is missing")
             _check_file(folder / name, written)
-        values: dict[str, Any] = {"date": None} | Settings.read(folder / _RUN_FILE).values
+        optional: dict[str, Any] = dict.fromkeys(("date", "revision", "commit"))
+        values = optional | Settings.read(folder / _RUN_FILE).values
         try:
             return cls(**{name: values[name] for name in cls.__dataclass_fields__})
         except KeyError as error:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 
 import plait.core as mx
-from plait.lm.errors import InputError, describe, summary
+from plait.lm.errors import InputError, describe, name_some, summary
 from plait.lm.files import check_model_file
 from plait.lm.settings import Settings
 
@@ -38,11 +38,6 @@ def _is_inside(name: str) -> bool:
     return stays and name.isprintable() and path.suffix == ".safetensors"
 
 
-def _name_some(names: Iterable[str]) -> str:
-    first, *others = sorted(names)
-    return f"{first} (and {len(others)} more)" if others else first
-
-
 class Tensors:
     """The memory-mapped tensors of some files, which remembers those that were never taken."""
 
@@ -53,7 +48,7 @@ class Tensors:
         for file_name in file_names:
             arrays = _read_safetensors(folder / file_name, folder)
             if repeated := arrays.keys() & self.arrays.keys():
-                raise self.error(f"the tensor {_name_some(repeated)} is in more than one file")
+                raise self.error(f"the tensor {name_some(repeated)} is in more than one file")
             self.arrays.update(arrays)
 
     def error(self, message: str) -> InputError:
@@ -61,7 +56,7 @@ class Tensors:
 
     def require(self, names: Iterable[str]) -> None:
         if missing := set(names) - self.arrays.keys():
-            raise self.error(f"the tensor {_name_some(missing)} is missing")
+            raise self.error(f"the tensor {name_some(missing)} is missing")
 
     def take(self, name: str, shape: tuple[int, ...], *, is_packed: bool = False) -> mx.array:
         self.require([name])
@@ -79,7 +74,7 @@ class Tensors:
 
     def refuse_untaken(self) -> None:
         if unexpected := self.arrays.keys() - self._taken:
-            raise self.error(f"the tensor {_name_some(unexpected)} has no place in this model")
+            raise self.error(f"the tensor {name_some(unexpected)} has no place in this model")
 
 
 def _read_safetensors(path: Path, folder: Path) -> dict[str, mx.array]:

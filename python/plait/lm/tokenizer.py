@@ -16,9 +16,10 @@ from plait.lm.vocabulary import MAX_TOKENIZER_BYTES, Vocabulary, check_unicode
 
 _TEMPLATE_FILE = "chat_template.jinja"
 _SETTINGS_FILE = "tokenizer_config.json"
+# Transformers writes these two for every tokenizer.
+MAIN_TOKENIZER_FILES = ("tokenizer.json", _SETTINGS_FILE)
 TOKENIZER_FILES = (
-    "tokenizer.json",
-    _SETTINGS_FILE,
+    *MAIN_TOKENIZER_FILES,
     "special_tokens_map.json",
     _TEMPLATE_FILE,
     "generation_config.json",

@@ -61,14 +61,15 @@ def _run(
         recipe,
         today=date.fromisoformat(first_day) if first_day else date.today(),
         checkpoint=resumption.path if resumption else None,
+        commit=resumption.commit_for(recipe) if resumption else None,
         expert_group=group if options.expert_parallel else None,
         is_length_given=options.sequence_length is not None,
     )
-    fingerprints = {} if folder is None else job.fingerprints()
+    fingerprints = job.fingerprints()
     if resumption is not None:
         resumption.check_inputs(job.recipe, fingerprints)
     if group.size() > 1:
-        _join(job, resumption, options.expert_parallel, group)
+        _join(job, fingerprints, resumption, options.expert_parallel, group)
 
     saver = Saver(job, folder, fingerprints, resumption)
     # Only rank 0 knows a default folder's number, and only it speaks.
@@ -87,7 +88,11 @@ def _run(
 
 
 def _join(
-    job: Job, resumption: Resumption | None, expert_parallel: bool, group: parallel.Group
+    job: Job,
+    fingerprints: dict[str, int],
+    resumption: Resumption | None,
+    expert_parallel: bool,
+    group: parallel.Group,
 ) -> None:
     """Each process read its own files, perhaps on another machine, so they may not be the same."""
     parallel.require_agreement("checkpoints", [resumption and resumption.saved], group)
@@ -95,6 +100,8 @@ def _join(
     parallel.require_agreement("data, or different tokenizers", examples, group)
     flags = [value for name, value in asdict(job.recipe).items() if name not in PATH_FLAGS]
     parallel.require_agreement("flags", [*flags, job.recipe.method, expert_parallel], group)
+    model = [fingerprints.get("config"), fingerprints.get("weights")]
+    parallel.require_agreement("models, or different revisions of one", model, group)
     if job.recipe.batch_size % group.size():
         reports.warn(
             f"{group.size()} processes cannot share --batch-size {job.recipe.batch_size} equally, "
@@ -109,6 +116,8 @@ def _train(
 ) -> None:
     recipe, model = job.recipe, job.subject.model
     saver.check_space()
+    if job.commit is not None:
+        print(f"Using {recipe.model} at commit {job.commit}")
     reports.print_plan(model, recipe.steps, len(job.training), len(job.validation))
     trainer = Trainer(
         model,

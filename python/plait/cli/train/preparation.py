@@ -14,7 +14,7 @@ from plait.cli.train.recipe import Recipe, default_steps
 from plait.cli.train.reports import warn
 from plait.lm import Decoder, InputError, parallel, starter
 from plait.lm.batches import Batcher, hold_out
-from plait.lm.checkpoint import Checkpoint, fetch_model, open_checkpoint
+from plait.lm.checkpoint import Checkpoint, ModelFiles, fetch_model, open_checkpoint
 from plait.lm.disk import checksum
 from plait.lm.examples import Example, make_dataset
 from plait.lm.generation import check_vocabulary
@@ -34,6 +34,8 @@ class Job:
     """All that the steps work on. Its recipe has no default left that depends on the rest."""
 
     recipe: Recipe
+    # The files of --model.
+    base: ModelFiles | None
     subject: Checkpoint
     training: list[Example]
     validation: list[Example]
@@ -42,11 +44,15 @@ class Job:
     # What chat templates print as the date. A run keeps its first, or its examples would change.
     today: date
 
+    @property
+    def commit(self) -> str | None:
+        return None if self.base is None else self.base.commit
+
     def fingerprints(self) -> dict[str, int]:
         """Checksums of the inputs, as docs/formats.md defines them. It reads the whole model."""
         found = {}
-        if self.recipe.model is not None:
-            folder = fetch_model(self.recipe.model)
+        if self.base is not None:
+            folder = self.base.folder
             config = json.dumps(read_json(folder / "config.json"), sort_keys=True)
             found["config"] = zlib.crc32(config.encode())
             found["weights"] = checksum(folder / name for name in weight_files(folder))
@@ -60,25 +66,31 @@ def prepare(
     *,
     today: date,
     checkpoint: Path | None,
+    commit: str | None,
     expert_group: parallel.Group | None,
     is_length_given: bool,
 ) -> Job:
-    """A run that trains all weights takes them from its `checkpoint`, if it has one."""
+    """A run that trains all weights takes them from its `checkpoint`, if it has one.
+
+    A `commit` is what the recipe's revision stood for when the run was started.
+    """
     # The data is quick to check, and the model may take long to download.
     records = read_records(recipe.data) if recipe.data else starter.python_reference()
     held_out = read_records(recipe.validation_data) if recipe.validation_data else None
+
+    base = None if recipe.model is None else fetch_model(recipe.model, commit or recipe.revision)
 
     mx.random.seed(recipe.seed)
     with tempfile.TemporaryDirectory(prefix="plait-") as workspace:
         if checkpoint is not None and recipe.method != "lora":
             subject = open_checkpoint(checkpoint, None, expert_group)
-        elif recipe.model is None:
+        elif base is None:
             subject = starter.new_checkpoint(records, recipe.sequence_length, Path(workspace))
             if expert_group is not None:
                 parallel.shard_experts(subject.model, expert_group)
         else:
             dtype = getattr(mx, recipe.dtype) if recipe.dtype else None
-            subject = open_checkpoint(recipe.model, dtype, expert_group)
+            subject = open_checkpoint(base.folder, dtype, expert_group)
         _make_trainable(subject.model, recipe)
         recipe = _fit_length(recipe, subject.model, is_length_given)
         training, validation = _split(recipe, subject, records, held_out, today)
@@ -93,7 +105,7 @@ def prepare(
         else len(validation) or None,
     )
     prompt = starter.opening_words(records) if recipe.method == "scratch" else None
-    return Job(recipe, subject, training, validation, prompt, today)
+    return Job(recipe, base, subject, training, validation, prompt, today)
 
 
 def _fit_length(recipe: Recipe, model: Decoder, is_length_given: bool) -> Recipe:

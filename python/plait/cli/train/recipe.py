@@ -18,6 +18,7 @@ class Recipe:
     """The flags that define a run, by their names. A checkpoint records them, defaults included."""
 
     model: str | None
+    revision: str | None
     dtype: str | None
     quantize: int | None
     full: bool
@@ -45,8 +46,8 @@ class Recipe:
         return _method(self.model, self.full)
 
     def flags(self) -> list[str]:
-        """The arguments that ask for this recipe."""
-        idle = () if self.method == "lora" else _LORA_FLAGS
+        """The arguments that ask for this recipe, but for the revision, which is saved apart."""
+        idle = ("revision", *(() if self.method == "lora" else _LORA_FLAGS))
         named = asdict(self).items()
         return [spell(name, value) for name, value in named if is_set(value) and name not in idle]
 
@@ -111,6 +112,8 @@ def _refuse_idle_flags(options: argparse.Namespace, method: Method) -> None:
                 f"--dtype {options.dtype} is only for LoRA: weights that are trained stay in "
                 "float32, since smaller types round the updates away"
             )
+    if options.revision is not None and method == "scratch":
+        raise UsageError("--revision needs --model")
     if options.raw and not (options.data or options.validation_data):
         raise UsageError("--raw needs --data")
     if options.overwrite and options.out is None:

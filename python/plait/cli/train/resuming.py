@@ -16,7 +16,7 @@ from plait.lm.saved_run import DamagedError, SavedRun, checkpoints_in
 
 _ADJUSTABLE = ("steps", "learning_rate", "validate_every", "checkpoint_every")
 # Files may move. It is their contents that are compared.
-PATH_FLAGS = ("model", "data", "validation_data")
+PATH_FLAGS = ("model", "revision", "data", "validation_data")
 _FINGERPRINTED = {
     "config": "the config.json of {model}",
     "weights": "the weights of {model}",
@@ -38,7 +38,10 @@ class Resumption:
         merged, differences = argparse.Namespace(**vars(options)), []
         for name in FLAG_NAMES:
             given, earlier = getattr(options, name), getattr(self.earlier, name)
-            if not is_set(given):
+            if name == "revision":
+                if given is None and self._has_same_repository(merged.model):
+                    merged.revision = self.saved.revision
+            elif not is_set(given):
                 setattr(merged, name, earlier)
                 if name in PATH_FLAGS and earlier and _is_missing(name, earlier):
                     raise InputError(
@@ -66,6 +69,14 @@ class Resumption:
             raise UsageError("--learning-rate has no effect with no steps left; raise --steps")
         return merged
 
+    def commit_for(self, recipe: Recipe) -> str | None:
+        """The commit that the run has used, unless the recipe names another model or revision."""
+        is_same = self._has_same_repository(recipe.model)
+        return self.saved.commit if is_same and recipe.revision == self.saved.revision else None
+
+    def _has_same_repository(self, model: str | None) -> bool:
+        return model is not None and model == self.earlier.model and hub.is_id(model)
+
     def check_inputs(self, recipe: Recipe, fingerprints: dict[str, int]) -> None:
         changed = [
             _FINGERPRINTED[name].format(model=recipe.model, data=recipe.data or "Python's manual")
@@ -73,8 +84,11 @@ class Resumption:
             if self.saved.fingerprints.get(name) != value
         ]
         if changed:
+            is_unpinned = hub.is_id(recipe.model or "") and not self.saved.commit
+            advice = ". If the model was updated on the Hub, give its earlier commit as --revision"
             raise InputError(
                 f"cannot resume {self.path.parent}, since these have changed: {'; '.join(changed)}"
+                f"{advice * is_unpinned}"
             )
 
     def warn_of_changes(self, recipe: Recipe, expert_parallel: bool, group: Group) -> None:

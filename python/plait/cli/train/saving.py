@@ -80,6 +80,8 @@ class Saver:
                     totals=history.totals(),
                     state_files=state_files,
                     date=self._job.today.isoformat(),
+                    revision=recipe.revision,
+                    commit=self._job.commit,
                 ).write(draft)
         self.saved_step, now = step, time.monotonic()
         wait = max(_LEAST_SECONDS_BETWEEN_SAVES, _WAIT_PER_SECOND_OF_SAVING * (now - start))
@@ -122,11 +124,12 @@ class Saver:
             if draft is None:
                 return
             if recipe.method == "lora":
-                save_adapter(subject.model, draft, str(recipe.model))
+                save_adapter(subject.model, draft, str(recipe.model), self._job.commit)
             else:
                 subject.save(draft)
         details = {"steps": history.run.steps, "validation": history.validation}
-        write_manifest(draft, {"method": recipe.method, **details})
+        base = {"model": recipe.model, "commit": self._job.commit} if self._job.commit else {}
+        write_manifest(draft, {"method": recipe.method, **base, **details})
 
 
 @contextmanager
