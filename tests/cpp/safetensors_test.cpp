@@ -5,7 +5,9 @@
 #include <filesystem>
 #include <string>
 
+#include "io/safetensors.h"
 #include "plait/io.h"
+#include "plait/memory.h"
 #include "plait/ops.h"
 
 namespace plait {
@@ -49,6 +51,31 @@ TEST_CASE("loaded arrays outlive the replacement and the removal of their file")
   CHECK(old.to_vector<float>() == std::vector<float>{1, 2});
   CHECK(doubled.to_vector<float>() == std::vector<float>{2, 4});
   CHECK_THROWS_WITH_AS(load_safetensors(path), doctest::Contains(path.c_str()), std::runtime_error);
+}
+
+TEST_CASE("loaded arrays do not depend on their file, whether or not there is room for it") {
+  const auto path =
+      std::filesystem::temp_directory_path() / ("plait-" + std::to_string(::getpid()) + ".test");
+  const std::vector<float> values(5'000'000, 3.0F);
+  for (const std::size_t room : {std::size_t{1} << 30, std::size_t{1000}}) {
+    save_safetensors(path, {{{"w", Array::from(values)}}});
+    const std::size_t before = get_active_memory();
+    const Array loaded = io::read_safetensors(io::InputFile(path), room).arrays.at("w");
+    CHECK(get_active_memory() - before <= room);
+    std::filesystem::resize_file(path, 0);
+    CHECK(loaded.to_vector<float>() == values);
+  }
+  std::filesystem::remove(path);
+}
+
+TEST_CASE("a file that changes after it was opened is refused") {
+  const auto path =
+      std::filesystem::temp_directory_path() / ("plait-" + std::to_string(::getpid()) + ".test");
+  save_safetensors(path, {{{"w", Array::from({1.0F, 2.0F})}}});
+  const io::InputFile file(path);
+  std::filesystem::resize_file(path, file.size() - 1);
+  CHECK_THROWS_WITH(io::read_safetensors(file, 1000), doctest::Contains("changed while"));
+  std::filesystem::remove(path);
 }
 
 }  // namespace

@@ -1,6 +1,8 @@
 """What every format does alike with the file system: odd files, failed writes and replacement."""
 
 import os
+import shutil
+import threading
 
 import pytest
 
@@ -47,16 +49,85 @@ def test_only_regular_files_are_read_or_replaced(path, make):
     assert [each.lstat().st_mode for each in path.parent.iterdir()] == [mode]
 
 
-def test_a_link_is_replaced_and_not_followed(path):
-    target = path.with_name("target")
-    target.write_bytes(b"old")
-    path.symlink_to(target)
+@pytest.mark.parametrize("exists", [True, False])
+def test_saving_through_links_keeps_them_and_replaces_their_target(path, exists):
+    target = path.parent / "store" / f"target{path.suffix}"
+    middle = target.with_name("middle")
+    target.parent.mkdir()
+    if exists:
+        target.write_bytes(b"old")
+        target.chmod(0o660)
+    middle.symlink_to(target.name)
+    path.symlink_to("store/middle")
     save(path, mx.array([7]))
-    assert (load(path).tolist(), target.read_bytes()) == ([7], b"old")
+    assert load(target).tolist() == [7]
+    assert (os.readlink(path), os.readlink(middle)) == ("store/middle", target.name)
+    assert sorted(target.parent.iterdir()) == [middle, target]
+    if exists:
+        assert target.stat().st_mode & 0o777 == 0o660
+
+
+def test_a_link_that_leads_to_itself_is_refused(path):
+    path.symlink_to(path.name)
+    with pytest.raises((OSError, RuntimeError), match="symbolic links"):
+        save(path, mx.array([7]))
+    assert path.is_symlink()
+
+
+@pytest.mark.parametrize("evaluated", [True, False])
+@pytest.mark.parametrize("dtype", [mx.float32, mx.bool_])
+@pytest.mark.parametrize("change", [shutil.copy, lambda _, path: os.truncate(path, 0)])
+def test_loaded_arrays_never_depend_on_their_file(path, change, dtype, evaluated):
+    other = path.with_stem("other")
+    save(path, mx.array([1] * 50_000, dtype))
+    save(other, mx.array([0] * 50_000, dtype))
+    loaded = load(path)
+    doubled = loaded * 2
+    if evaluated:
+        mx.eval(loaded)
+    change(other, path)
+    assert (doubled.sum().item(), loaded.sum().item()) == (100_000, 50_000)
+
+
+def test_an_imported_function_never_depends_on_its_file(tmp_path):
+    weights = mx.array(list(range(50_000)))
+    mx.export_function(tmp_path / "f", lambda x: x + weights, mx.array(0))
+    imported = mx.import_function(tmp_path / "f")
+    os.truncate(tmp_path / "f", 0)
+    assert imported(mx.array(1))[0].tolist() == list(range(1, 50_001))
+
+
+def test_arrays_can_be_saved_back_through_an_open_file(tmp_path):
+    path = tmp_path / "a.safetensors"
+    save(path, mx.arange(50_000))
+    arrays = mx.load(path)
+    with open(path, "wb") as file:
+        mx.save_safetensors(file, arrays)
+    assert load(path).tolist() == list(range(50_000))
+
+
+def test_a_file_that_is_being_rewritten_gives_its_values_or_an_error(path):
+    save(path, mx.ones(500_000) + 0)
+    content, stop = path.read_bytes(), threading.Event()
+
+    def rewrite():
+        while not stop.wait(0.001):
+            path.write_bytes(content)
+
+    writer = threading.Thread(target=rewrite)
+    writer.start()
+    try:
+        for _ in range(50):
+            try:
+                assert load(path).sum().item() == 500_000
+            except (ValueError, RuntimeError) as error:
+                assert path.name in str(error)
+    finally:
+        stop.set()
+        writer.join()
 
 
 def test_a_shorter_file_leaves_the_loaded_arrays_whole(path):
-    """Had the file been cut short in place, reading its old pages would end the process."""
     save(path, mx.arange(100_000))
     old = load(path)
     save(path, old[:2] + 1)

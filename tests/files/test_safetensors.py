@@ -102,13 +102,12 @@ def test_what_other_writers_do_is_accepted(path):
     assert mx.load(path)["w"].view(mx.uint8).tolist() == [0, 1]
 
 
-def test_saved_arrays_are_mapped_and_not_copied(path):
+def test_a_loaded_array_holds_only_its_own_memory(path):
     mx.save_safetensors(path, {"a": mx.ones(3, mx.int8), "b": mx.ones(1 << 20, mx.float64)})
     before = mx.get_active_memory()
-    arrays = mx.load(path)
-    mx.eval(arrays)
-    assert mx.get_active_memory() <= before
-    assert arrays["b"][-1].item() == 1
+    small = mx.load(path)["a"]
+    assert mx.get_active_memory() - before < 1000
+    assert small.tolist() == [1, 1, 1]
 
 
 def test_updating_a_loaded_array_leaves_the_file_alone(path):
@@ -120,7 +119,7 @@ def test_updating_a_loaded_array_leaves_the_file_alone(path):
     assert not safetensors.numpy.load_file(path)["w"].any()
 
 
-def test_a_file_can_be_replaced_by_arrays_mapped_from_it(path):
+def test_a_file_can_be_replaced_by_arrays_loaded_from_it(path):
     values = np.arange(100_000, dtype=np.int32)
     safetensors.numpy.save_file({"w": values}, path)
     path.chmod(0o640)

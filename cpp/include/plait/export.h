@@ -65,8 +65,8 @@ class ImportedFunction {
 };
 
 /// Checks the whole file, and throws std::runtime_error with the reason if it is damaged or newer
-/// than this release. The constants are mapped, as by `load_safetensors`: while the function lives,
-/// the file may be replaced or deleted, but must not be changed in place.
+/// than this release. The file is copied, as by `load_safetensors`, so the function never depends
+/// on it.
 ImportedFunction import_function(const std::filesystem::path& path);
 
 }  // namespace plait

@@ -27,12 +27,12 @@ struct Safetensors {
   std::map<std::string, std::string> metadata{};
 };
 
-/// Maps the file into memory, so an array is read only when it is used. While the arrays live, the
-/// file may be replaced or deleted, but must not be changed in place.
+/// Reads the whole file, so the arrays never depend on it. One that takes more than half of the
+/// available memory is copied to a nameless file in the temporary folder, and mapped from there.
 Safetensors load_safetensors(const std::filesystem::path& path);
 
-/// Writes a new file and renames it to `path`, so a failure leaves the old file as it was, and
-/// arrays that were loaded from it keep their values. A symbolic link is replaced, not followed.
+/// Writes a new file and renames it to `path`, so a failure leaves the old file as it was. The old
+/// file's permissions are kept. A symbolic link stays, and its target is replaced.
 void save_safetensors(const std::filesystem::path& path, const Safetensors& content);
 
 /// The same format, in memory.

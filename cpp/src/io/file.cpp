@@ -1,9 +1,7 @@
-// Memory maps and atomic replacement, on POSIX.
+// Checked reads and atomic replacement, on POSIX.
 #include "io/file.h"
 
 #include <fcntl.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -11,17 +9,47 @@
 #include <cstdio>
 #include <random>
 #include <system_error>
+#include <tuple>
 
 #include "core/error.h"
+#include "core/host.h"
 
 namespace plait::io {
 namespace {
 
-/// macOS refuses to write 2 GiB in one call.
-constexpr std::size_t largest_write = std::size_t{1} << 30;
+/// macOS refuses to read or write 2 GiB in one call, and the user may interrupt between two.
+constexpr std::size_t largest_transfer = std::size_t{64} << 20;
 
-[[noreturn]] void fail_with_errno(const char* action) {
-  throw std::system_error(errno, std::generic_category(), action);
+/// Linux's limit on a chain of symbolic links.
+constexpr int most_links = 40;
+
+timespec time_of_modification(const struct stat& status) {
+#ifdef __APPLE__
+  return status.st_mtimespec;
+#else
+  return status.st_mtim;
+#endif
+}
+
+/// Whether all that was written has reached the disk.
+bool flush_to_disk(const Descriptor& file) {
+#ifdef __APPLE__
+  // There, fsync leaves the data in the drive's cache. It is all that some file systems have.
+  if (::fcntl(file.number(), F_FULLFSYNC) == 0) return true;
+  if (errno == EIO || errno == ENOSPC || errno == EDQUOT) return false;
+#endif
+  return ::fsync(file.number()) == 0;
+}
+
+/// Where `path` leads through symbolic links, whether or not a file is there yet.
+std::filesystem::path final_target(std::filesystem::path path) {
+  // The system decides whether the links may be followed, and finds loops.
+  struct stat status = {};
+  if (::stat(path.c_str(), &status) != 0 && errno != ENOENT) fail_with_errno("cannot create it");
+  for (int links = 0; links < most_links && std::filesystem::is_symlink(path); ++links) {
+    path = path.parent_path() / std::filesystem::read_symlink(path);
+  }
+  return path;
 }
 
 void require_regular(const struct stat& status) {
@@ -35,7 +63,7 @@ std::filesystem::path temporary_beside(const std::filesystem::path& destination)
          text(".plait-", ::getpid(), "-", std::random_device()(), ".tmp");
 }
 
-/// Creates the temporary file, with the permissions of the one that it is to replace.
+/// Creates the temporary file, with the owner and permissions of the one that it is to replace.
 int create_in_place_of(const std::filesystem::path& temporary,
                        const std::filesystem::path& destination) {
   struct stat existing = {};
@@ -44,8 +72,12 @@ int create_in_place_of(const std::filesystem::path& temporary,
   const mode_t mode = exists ? existing.st_mode & 0777 : 0666;
   const int number = ::open(temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
   if (number < 0) fail_with_errno("cannot create it");
-  // This undoes the umask. A file system with no permissions may refuse, and then it is no loss.
-  if (exists) ::fchmod(number, mode);
+  if (!exists) return number;
+  // Only root may give a file away, and some file systems have neither owners nor permissions.
+  if (::fchown(number, existing.st_uid, existing.st_gid) != 0) {
+    std::ignore = ::fchown(number, static_cast<uid_t>(-1), existing.st_gid);
+  }
+  ::fchmod(number, mode);  // This undoes the umask.
   return number;
 }
 
@@ -53,48 +85,83 @@ int create_in_place_of(const std::filesystem::path& temporary,
 void sync_folder_of(const std::filesystem::path& path) {
   const std::filesystem::path folder = path.has_parent_path() ? path.parent_path() : ".";
   const Descriptor directory(::open(folder.c_str(), O_RDONLY | O_CLOEXEC));
-  if (directory.number() >= 0) ::fsync(directory.number());
+  if (directory.number() >= 0) flush_to_disk(directory);
 }
 
 }  // namespace
+
+void fail_with_errno(const char* action) {
+  throw std::system_error(errno, std::generic_category(), action);
+}
+
+bool was_written_between(const struct stat& before, const struct stat& after) {
+  const timespec first = time_of_modification(before);
+  const timespec second = time_of_modification(after);
+  return before.st_size != after.st_size || first.tv_sec != second.tv_sec ||
+         first.tv_nsec != second.tv_nsec;
+}
 
 Descriptor::~Descriptor() {
   if (number_ >= 0) ::close(number_);
 }
 
-SharedBytes map_file(const std::filesystem::path& path) {
-  // Without O_NONBLOCK, opening a named pipe would wait for a writer.
-  const Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY));
-  struct stat status = {};
-  if (file.number() < 0 || ::fstat(file.number(), &status) != 0) fail_with_errno("cannot open it");
-  require_regular(status);
-  const auto size = static_cast<std::size_t>(status.st_size);
-  if (size == 0) return {};
-  void* memory = ::mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.number(), 0);
-  if (memory == MAP_FAILED) fail_with_errno("cannot map it into memory");
-  return {{static_cast<const char*>(memory), size},
-          std::shared_ptr<void>(memory, [size](void* mapped) { ::munmap(mapped, size); })};
+void write_all(const Descriptor& file, std::string_view bytes) {
+  while (!bytes.empty()) {
+    const auto count =
+        ::write(file.number(), bytes.data(), std::min(bytes.size(), largest_transfer));
+    if (count < 0 && errno != EINTR) fail_with_errno("cannot write it");
+    if (count > 0) bytes.remove_prefix(count);
+  }
+}
+
+// Without O_NONBLOCK, opening a named pipe would wait for a writer.
+InputFile::InputFile(const std::filesystem::path& path)
+    : file_(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY)) {
+  if (descriptor() < 0 || ::fstat(descriptor(), &status_) != 0) fail_with_errno("cannot open it");
+  require_regular(status_);
+}
+
+bool InputFile::has_changed() const {
+  struct stat now = {};
+  return ::fstat(descriptor(), &now) != 0 || was_written_between(status_, now);
+}
+
+void InputFile::read(std::size_t offset, std::span<std::byte> destination) const {
+  host().run_unlocked([&] {
+    while (!destination.empty()) {
+      host().check_interrupt();
+      const auto count =
+          ::pread(descriptor(), destination.data(), std::min(destination.size(), largest_transfer),
+                  static_cast<off_t>(offset));
+      if (count == 0) break;
+      if (count < 0 && errno != EINTR) fail_with_errno("cannot read it");
+      if (count < 0) continue;
+      destination = destination.subspan(count);
+      offset += count;
+    }
+  });
+  if (!destination.empty() || has_changed()) {
+    throw std::runtime_error("it changed while it was being read");
+  }
+}
+
+std::string InputFile::read(std::size_t offset, std::size_t count) const {
+  std::string bytes(std::min(count, size() - offset), '\0');
+  read(offset, std::as_writable_bytes(std::span(bytes)));
+  return bytes;
 }
 
 Replacement::Replacement(const std::filesystem::path& destination)
-    : destination_(destination),
-      temporary_(temporary_beside(destination)),
+    : destination_(final_target(destination)),
+      temporary_(temporary_beside(destination_)),
       file_(create_in_place_of(temporary_, destination_)) {}
 
 Replacement::~Replacement() {
   if (!committed_) ::unlink(temporary_.c_str());
 }
 
-void Replacement::write(std::string_view bytes) {
-  while (!bytes.empty()) {
-    const auto count = ::write(file_.number(), bytes.data(), std::min(bytes.size(), largest_write));
-    if (count < 0 && errno != EINTR) fail_with_errno("cannot write it");
-    if (count > 0) bytes.remove_prefix(count);
-  }
-}
-
 void Replacement::commit() {
-  if (::fsync(file_.number()) != 0) fail_with_errno("cannot write it");
+  if (!flush_to_disk(file_)) fail_with_errno("cannot write it");
   if (::rename(temporary_.c_str(), destination_.c_str()) != 0) fail_with_errno("cannot replace it");
   committed_ = true;
   sync_folder_of(destination_);

@@ -1,6 +1,4 @@
 // Arrays to and from the bytes of NumPy's npy files.
-//
-// A loaded array is a copy and not a map, because NumPy rewrites its files in place.
 #include <algorithm>
 
 #include "io/damage.h"
@@ -13,21 +11,27 @@
 namespace plait {
 namespace {
 
-Array decode(const ByteSource& source, const std::string& name) {
-  const io::NpyHeader header = io::read_npy_header(source, name);
+/// The elements as the file has them.
+ArrayType stored_type(const io::NpyHeader& header) {
   // A file may have any byte for true, where kernels expect exactly 1.
   ArrayType stored{header.shape, header.part == Dtype::Bool ? Dtype::UInt8 : header.part};
   if (header.is_column_major) std::ranges::reverse(stored.shape);
   if (header.is_complex) stored.shape.push_back(2);
+  return stored;
+}
+
+/// `read` fills memory from the bytes after the header, of which there are `available`.
+Array decode(const io::NpyHeader& header, std::size_t available,
+             const std::function<void(std::span<std::byte>)>& read) {
+  const ArrayType stored = stored_type(header);
   const std::size_t size = io::bytes_needed(stored, "it");
-  const std::string_view bytes = source(size);
-  if (bytes.size() < size) {
-    io::damaged("it is cut short: its array takes ", size, " bytes, and only ", bytes.size(),
+  if (available < size) {
+    io::damaged("it is cut short: its array takes ", size, " bytes, and only ", available,
                 " follow");
   }
 
   Array array = Array::filled_by(stored, [&](std::byte* memory) {
-    std::copy_n(reinterpret_cast<const std::byte*>(bytes.data()), size, memory);
+    read({memory, size});
     const std::int64_t width = size_of(stored.dtype);
     for (std::byte* part = memory; header.is_big_endian && part < memory + size; part += width) {
       std::reverse(part, part + width);
@@ -42,7 +46,13 @@ Array decode(const ByteSource& source, const std::string& name) {
 }  // namespace
 
 Array read_npy(const ByteSource& source, const std::string& name) {
-  return io::naming_file("load", name, [&] { return decode(source, name); });
+  return io::naming_file("load", name, [&] {
+    const io::NpyHeader header = io::read_npy_header(source, name);
+    const std::string_view bytes = source(io::bytes_needed(stored_type(header), "it"));
+    return decode(header, bytes.size(), [&](std::span<std::byte> memory) {
+      std::ranges::copy(std::as_bytes(std::span(bytes)).first(memory.size()), memory.begin());
+    });
+  });
 }
 
 void write_npy(const ByteSink& sink, const Array& array) {
@@ -54,13 +64,17 @@ void write_npy(const ByteSink& sink, const Array& array) {
 
 Array load_npy(const std::filesystem::path& path) {
   return io::naming_file("load", path, [&] {
-    io::SharedBytes file = io::map_file(path);
-    const auto take = [&](std::size_t count) {
-      const std::string_view taken = file.bytes.substr(0, count);
-      file.bytes.remove_prefix(taken.size());
+    const io::InputFile file(path);
+    std::size_t offset = 0;
+    std::string taken;
+    const auto take = [&](std::size_t count) -> std::string_view {
+      taken = file.read(offset, count);
+      offset += taken.size();
       return taken;
     };
-    return decode(take, path);
+    const io::NpyHeader header = io::read_npy_header(take, path.native());
+    return decode(header, file.size() - offset,
+                  [&](std::span<std::byte> memory) { file.read(offset, memory); });
   });
 }
 

@@ -3,10 +3,11 @@
 
 #include <algorithm>
 #include <functional>
+#include <utility>
 
 #include "core/layout.h"
 #include "io/damage.h"
-#include "io/file.h"
+#include "io/mapping.h"
 #include "io/safetensors_header.h"
 #include "io/writing.h"
 #include "plait/eval.h"
@@ -19,15 +20,23 @@ namespace {
 /// The bytes are used where they lie, unless their address is no multiple of the element's size.
 Array array_over(const ArrayType& type, std::string_view bytes,
                  const std::shared_ptr<const void>& owner) {
-  // A file may have any byte for true, where kernels expect exactly 1.
-  if (type.dtype == Dtype::Bool) {
-    return astype(array_over({type.shape, Dtype::UInt8}, bytes, owner), Dtype::Bool);
-  }
   const auto* first = reinterpret_cast<const std::byte*>(bytes.data());
   if (reinterpret_cast<std::uintptr_t>(first) % size_of(type.dtype) == 0) {
     return Array::over(type, {first, row_major_strides(type.shape), owner});
   }
   return Array::filled_by(type, [&](std::byte* copy) { std::copy_n(first, bytes.size(), copy); });
+}
+
+/// `make` gives the array of a type whose bytes start at an offset from the end of the header.
+Safetensors content_of(io::Header header,
+                       const std::function<Array(const ArrayType&, std::size_t)>& make) {
+  Safetensors content = {{}, std::move(header.metadata)};
+  for (const auto& [name, type, begin, end] : header.tensors) {
+    // A file may have any byte for true, where kernels expect exactly 1.
+    const Dtype stored = type.dtype == Dtype::Bool ? Dtype::UInt8 : type.dtype;
+    content.arrays.emplace(name, astype(make({type.shape, stored}, begin), type.dtype));
+  }
+  return content;
 }
 
 /// The widest elements go first, which aligns every array although the format allows no padding.
@@ -49,12 +58,30 @@ io::Header header_for(const Safetensors& content) {
 
 Safetensors io::read_safetensors(const SharedBytes& file) {
   std::string_view data = file.bytes;
-  Header header = take_header(data);
-  Safetensors content = {{}, std::move(header.metadata)};
-  for (const auto& [name, type, begin, end] : header.tensors) {
-    content.arrays.emplace(name, array_over(type, data.substr(begin, end - begin), file.owner));
-  }
-  return content;
+  const auto take = [&](std::size_t count) {
+    return std::exchange(data, data.substr(count)).substr(0, count);
+  };
+  return content_of(read_header(take, file.bytes.size()),
+                    [&](const ArrayType& type, std::size_t offset) {
+                      return array_over(type, data.substr(offset, byte_count(type)), file.owner);
+                    });
+}
+
+Safetensors io::read_safetensors(const InputFile& file, std::size_t room) {
+  std::size_t start = 0;
+  std::string taken;
+  const auto take = [&](std::size_t count) -> std::string_view {
+    taken = file.read(start, count);
+    start += count;
+    return taken;
+  };
+  Header header = read_header(take, file.size());
+  if (file.size() > room) return read_safetensors(map_private_copy(file));
+  return content_of(std::move(header), [&](const ArrayType& type, std::size_t offset) {
+    const auto size = static_cast<std::size_t>(byte_count(type));
+    return Array::filled_by(type,
+                            [&](std::byte* memory) { file.read(start + offset, {memory, size}); });
+  });
 }
 
 void io::write_safetensors(const Safetensors& content, const ByteSink& sink) {
@@ -68,8 +95,9 @@ void io::write_safetensors(const Safetensors& content, const ByteSink& sink) {
 }
 
 Safetensors load_safetensors(const std::filesystem::path& path) {
-  return io::naming_file("load_safetensors", path,
-                         [&] { return io::read_safetensors(io::map_file(path)); });
+  return io::naming_file("load_safetensors", path, [&] {
+    return io::read_safetensors(io::InputFile(path), io::room_for_files());
+  });
 }
 
 Safetensors decode_safetensors(std::string bytes) {

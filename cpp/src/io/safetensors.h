@@ -1,4 +1,4 @@
-// The safetensors format as bytes, for a file that holds it inside another.
+// The safetensors format, from bytes in memory or from a file.
 #pragma once
 
 #include "io/file.h"
@@ -8,6 +8,9 @@ namespace plait::io {
 
 /// The arrays lie in `file` wherever they are aligned.
 Safetensors read_safetensors(const SharedBytes& file);
+/// The arrays do not depend on `file`. Each has memory of its own, unless the file is larger than
+/// `room`: they then lie in a private copy on the disk.
+Safetensors read_safetensors(const InputFile& file, std::size_t room);
 void write_safetensors(const Safetensors& content, const ByteSink& sink);
 
 }  // namespace plait::io

@@ -185,26 +185,22 @@ Json json_of(const Header& header) {
 
 }  // namespace
 
-Header take_header(std::string_view& file) {
-  if (file.size() < length_size) {
-    damaged("it has only ", file.size(), " bytes, too few for a header");
-  }
+Header read_header(const ByteSource& source, std::uint64_t file_size) {
+  if (file_size < length_size) damaged("it has only ", file_size, " bytes, too few for a header");
   std::uint64_t length = 0;
-  std::memcpy(&length, file.data(), length_size);
-  file.remove_prefix(length_size);
+  std::memcpy(&length, source(length_size).data(), length_size);
+  const std::uint64_t rest = file_size - length_size;
   if (length > most_header_bytes) {
     damaged("it is not a safetensors file: its header would take ", length,
             " bytes, and the limit is ", most_header_bytes);
   }
-  if (length > file.size()) {
-    damaged("it is cut short: its header takes ", length, " bytes, and only ", file.size(),
-            " follow");
+  if (length > rest) {
+    damaged("it is cut short: its header takes ", length, " bytes, and only ", rest, " follow");
   }
-  Header header = HeaderParser().parse(file.substr(0, length));
-  file.remove_prefix(length);
+  Header header = HeaderParser().parse(source(length));
   std::ranges::sort(header.tensors, {},
                     [](const TensorEntry& tensor) { return std::pair(tensor.begin, tensor.end); });
-  require_exact_cover(header.tensors, file.size());
+  require_exact_cover(header.tensors, rest - length);
   return header;
 }
 

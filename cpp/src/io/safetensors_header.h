@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "plait/shape.h"
+#include "plait/io.h"
 
 namespace plait::io {
 
@@ -25,12 +25,12 @@ struct Header {
   std::map<std::string, std::string> metadata;
 };
 
-/// Takes the header off the front of `file`. It is checked to describe exactly the bytes that are
-/// left, with no gap or overlap; if not, std::runtime_error says why.
-Header take_header(std::string_view& file);
+/// Reads the header of a file of `file_size` bytes, and nothing after it. It is checked to describe
+/// exactly the bytes that are left, with no gap or overlap; if not, std::runtime_error says why.
+Header read_header(const ByteSource& source, std::uint64_t file_size);
 
 /// The bytes of the header, padded so that the data is aligned for every dtype. Throws
-/// std::invalid_argument for one that `take_header` would refuse.
+/// std::invalid_argument for one that `read_header` would refuse.
 std::string encode_header(const Header& header);
 
 }  // namespace plait::io

@@ -72,7 +72,7 @@ def open_checkpoint(
     """With an `expert_group`, this process reads only its share of the experts."""
     settings = Settings.read(folder / "config.json")
     config = read_config(settings)
-    tensors = Tensors(folder, weight_files(folder))
+    tensors = Tensors(folder, weight_files(folder), mapped=True)
     if dtype is None and config.dtype is not None:
         dtype = getattr(mx, config.dtype)
     return Checkpoint(_build(config, tensors, dtype, expert_group), Tokenizer(folder), settings)

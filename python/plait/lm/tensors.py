@@ -1,7 +1,7 @@
 """Reads the safetensors files of a folder, and hands out tensors with their shapes checked."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path, PurePosixPath
 
 import plait.core as mx
@@ -39,17 +39,25 @@ def _is_inside(name: str) -> bool:
 
 
 class Tensors:
-    """The memory-mapped tensors of some files, which remembers those that were never taken."""
+    """The tensors of some files, which remembers those that were never taken.
 
-    def __init__(self, folder: Path, file_names: Iterable[str]) -> None:
+    They are copies, unless `mapped`: `mapped_files` then says whether their files have changed.
+    """
+
+    def __init__(self, folder: Path, file_names: Iterable[str], *, mapped: bool = False) -> None:
         self._folder = folder
         self.arrays: dict[str, mx.array] = {}
         self._taken: set[str] = set()
+        self.mapped_files: list[mx._MappedSafetensors] = []
         for file_name in file_names:
-            arrays = _read_safetensors(folder / file_name, folder)
+            arrays = _read_safetensors(folder / file_name, folder, self._map if mapped else mx.load)
             if repeated := arrays.keys() & self.arrays.keys():
                 raise self.error(f"the tensor {name_some(repeated)} is in more than one file")
             self.arrays.update(arrays)
+
+    def _map(self, path: str) -> dict[str, mx.array]:
+        self.mapped_files.append(mx._MappedSafetensors(path))
+        return self.mapped_files[-1].arrays()
 
     def error(self, message: str) -> InputError:
         return InputError(f"{self._folder}: {message}")
@@ -77,14 +85,16 @@ class Tensors:
             raise self.error(f"the tensor {name_some(unexpected)} has no place in this model")
 
 
-def _read_safetensors(path: Path, folder: Path) -> dict[str, mx.array]:
+def _read_safetensors(
+    path: Path, folder: Path, load: Callable[[str], object]
+) -> dict[str, mx.array]:
     if not os.path.lexists(path):
         pickled = any(folder.glob("*.bin"))
         hint = "; .bin files can run code, so convert them to safetensors" if pickled else ""
         raise InputError(f"{path} is missing{hint}")
     check_model_file(path, folder)
     try:
-        arrays = mx.load(str(path))
+        arrays = load(str(path))
     except (ValueError, RuntimeError, OSError) as error:
         raise InputError(f"cannot read {path}: {summary(error)}") from None
     assert isinstance(arrays, dict)

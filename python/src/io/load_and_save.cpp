@@ -7,9 +7,11 @@
 #include <system_error>
 
 #include "core/error.h"
+#include "io/damage.h"
 #include "io/export.h"
-#include "io/file.h"
+#include "io/mapping.h"
 #include "io/python_files.h"
+#include "io/safetensors.h"
 #include "plait/eval.h"
 #include "streams.h"
 
@@ -167,6 +169,42 @@ void save_archive(nb::handle file, const nb::args& unnamed, const nb::kwargs& na
   }
 }
 
+/// A mapped safetensors file. Its arrays keep the map alive too.
+struct MappedSafetensors {
+  std::string path;
+  std::shared_ptr<const io::MappedFile> file;
+
+  std::map<std::string, Array> arrays() const {
+    return io::naming_file("load_safetensors", path,
+                           [&] { return io::read_safetensors({file->bytes(), file}).arrays; });
+  }
+};
+
+void bind_mapping(nb::module_& module) {
+  nb::class_<MappedSafetensors>(
+      module, "_MappedSafetensors",
+      "A safetensors file whose arrays take no memory of their own, for frozen weights.\n\n"
+      "If the file is changed in place they take other values, or zeros. Ask `has_changed` after\n"
+      "evaluating, and before showing or saving anything that was computed from them.")
+      .def(
+          "__init__",
+          [](MappedSafetensors* self, nb::handle file) {
+            const std::string path = to_path("load", file);
+            new (self) MappedSafetensors{path, io::naming_file("load_safetensors", path, [&] {
+                                           return std::make_shared<const io::MappedFile>(path);
+                                         })};
+          },
+          "file"_a)
+      .def_prop_ro(
+          "path", [](const MappedSafetensors& self) { return to_python_path(self.path); },
+          nb::sig("def path(self) -> str"))
+      .def("arrays", &MappedSafetensors::arrays, "The arrays by name.")
+      .def(
+          "has_changed", [](const MappedSafetensors& self) { return self.file->has_changed(); },
+          "Whether the file was written to or cut short since it was mapped, or could not be "
+          "read.");
+}
+
 std::string signature(const char* name, const char* rest, const char* result = "None") {
   return text("def ", name, "(file: str | os.PathLike[str] | typing.BinaryIO, ", rest, ") -> ",
               result);
@@ -176,6 +214,7 @@ std::string signature(const char* name, const char* rest, const char* result = "
 
 void bind_io(nb::module_& module) {
   bind_export(module);
+  bind_mapping(module);
   module.def(
       "load", load, "file"_a, "format"_a = nb::none(), "return_metadata"_a = false, nb::kw_only(),
       "stream"_a = nb::none(),
@@ -187,9 +226,7 @@ void bind_io(nb::module_& module) {
       "The array of an npy file, or the arrays of an npz or safetensors file by name.\n\n"
       "The extension names the format, unless `format` does. Only safetensors has metadata, which\n"
       "comes second in a pair if asked for.\n\n"
-      "A safetensors path is memory-mapped, so an array is read only when it is used. The file\n"
-      "may then be replaced or deleted, but not changed in place, as `open(path, 'wb')` does.\n"
-      "An open file is copied.");
+      "The file is read at once, so nothing that happens to it later changes the arrays.");
   module.def("save", save, "file"_a, "arr"_a, nb::sig(signature("save", "arr: array").c_str()),
              "Saves one array for NumPy. A path gets the extension .npy if it lacks it.\n\n"
              "An existing file is replaced only once the new one is complete.");

@@ -5,9 +5,11 @@
 #include <cstddef>
 #include <cstring>
 
+#include "core/buffer.h"
 #include "core/host.h"
 #include "io/checksum.h"
 #include "io/damage.h"
+#include "io/mapping.h"
 #include "io/safetensors.h"
 
 namespace plait::io {
@@ -52,35 +54,43 @@ std::uint32_t checksum_of(std::string_view bytes) {
   return checksum;
 }
 
-Prefix checked_prefix(std::string_view file) {
-  if (!std::string_view(magic.data(), magic.size()).starts_with(file.substr(0, magic.size()))) {
+/// `start` is the first bytes of a file of `size` bytes.
+Prefix checked_prefix(std::string_view start, std::size_t size) {
+  if (!std::string_view(magic.data(), magic.size()).starts_with(start.substr(0, magic.size()))) {
     damaged("it is not a function that Plait exported. Files that MLX exported cannot be read");
   }
   Prefix prefix{};
-  if (file.size() < sizeof prefix) damaged("it is truncated: it has only ", file.size(), " bytes");
-  std::memcpy(&prefix, file.data(), sizeof prefix);
+  if (size < sizeof prefix) damaged("it is truncated: it has only ", size, " bytes");
+  std::memcpy(&prefix, start.data(), sizeof prefix);
   if (prefix.version != format_version) {
     damaged("it has format version ", prefix.version, ", but this release of Plait reads version ",
             format_version, prefix.version > format_version ? ". Use a newer release" : "");
   }
-  if (prefix.file_bytes != file.size()) {
-    damaged(file.size() < prefix.file_bytes ? "it is truncated" : "it is too long", ": it has ",
-            file.size(), " bytes, and was written with ", prefix.file_bytes);
+  if (prefix.file_bytes != size) {
+    damaged(size < prefix.file_bytes ? "it is truncated" : "it is too long", ": it has ", size,
+            " bytes, and was written with ", prefix.file_bytes);
   }
   require_small_description(prefix.description_bytes);
-  if (checksum_of(file.substr(checked_from)) != prefix.checksum) {
-    damaged("it is damaged: its checksum does not match");
-  }
-  if (prefix.description_bytes > file.size() - sizeof prefix) {
-    damaged("its description runs past its end");
-  }
   return prefix;
 }
 
 }  // namespace
 
+SharedBytes copy_container(const InputFile& file) {
+  checked_prefix(file.read(0, sizeof(Prefix)), file.size());
+  if (file.size() > room_for_files()) return map_private_copy(file);
+  const auto copy = std::make_shared<const Buffer>(file.size());
+  file.read(0, {copy->data(), file.size()});
+  return {{reinterpret_cast<const char*>(copy->data()), file.size()}, copy};
+}
+
 FunctionFile read_container(const SharedBytes& file) {
-  const std::size_t length = checked_prefix(file.bytes).description_bytes;
+  const Prefix prefix = checked_prefix(file.bytes, file.bytes.size());
+  if (checksum_of(file.bytes.substr(checked_from)) != prefix.checksum) {
+    damaged("it is damaged: its checksum does not match");
+  }
+  const std::size_t length = prefix.description_bytes;
+  if (length > file.bytes.size() - sizeof prefix) damaged("its description runs past its end");
   const std::string_view sections = file.bytes.substr(sizeof(Prefix));
   FunctionFile content{sections.substr(0, length), {}};
   require_shallow_json(content.description, most_description_levels, "its description");

@@ -11,6 +11,9 @@ struct FunctionFile {
   Arrays constants;
 };
 
+/// A copy of the file, unless its first bytes already show that `read_container` would refuse it.
+SharedBytes copy_container(const InputFile& file);
+
 /// Throws std::runtime_error, with the reason, unless the frame is whole and of a known version.
 FunctionFile read_container(const SharedBytes& file);
 void write_container(const FunctionFile& content, const ByteSink& sink);

@@ -53,7 +53,7 @@ struct ImportedFunction::State {
 ImportedFunction import_function(const std::filesystem::path& path) {
   const auto state = std::make_shared<ImportedFunction::State>();
   io::naming_file(operation, path, [&] {
-    const io::SharedBytes bytes = io::map_file(path);
+    const io::SharedBytes bytes = io::copy_container(io::InputFile(path));
     const io::FunctionFile file = io::read_container(bytes);
     state->description = checked_description(file);
     state->constants = file.constants;
