@@ -1,12 +1,13 @@
 """Tokens are drawn with the chances that the options give, and a prompt is read as it was saved."""
 
 import io
+import json
 import math
 import sys
 
 import numpy as np
 import pytest
-from lm_checkpoints import write_model
+from lm_checkpoints import make_config, random_tensors, reference_logits, write_model
 
 import plait.core as mx
 from plait import lm
@@ -77,3 +78,18 @@ def test_a_prompt_on_standard_input_is_read_as_it_was_saved(answer, monkeypatch)
         assert piped("café語\r\n".encode(encoding)) == expected
     assert "standard input, line 1: not valid UTF-8" in piped("café!".encode("cp1252"), 1)
     assert "standard input is over the limit of 64 MiB" in piped(b"a" * (2**26 + 1), 1)
+
+
+@pytest.mark.parametrize("file", ["generation_config.json", "config.json"])
+def test_the_models_repetition_penalty_applies(tmp_path, file):
+    config = make_config("granitemoe", num_hidden_layers=1)
+    model, tokenizer = lm.load(write_model(tmp_path, config))
+    plain = "".join(lm.generate(model, tokenizer, "Hi", max_tokens=12, raw=True))
+    (tmp_path / file).write_text(json.dumps(config | {"repetition_penalty": 3}))
+    ids = tokenizer.encode("Hi")
+    for _ in range(12):
+        logits = reference_logits(config, random_tensors(config), ids)[-1]
+        logits[ids] = np.minimum(logits[ids] * 3, logits[ids] / 3)
+        ids.append(int(logits.argmax()))
+    answer = "".join(lm.generate(*lm.load(tmp_path), "Hi", max_tokens=12, raw=True))
+    assert answer == tokenizer.decode(ids[2:]) != plain

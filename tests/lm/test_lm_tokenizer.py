@@ -4,7 +4,7 @@ import json
 
 import pytest
 import tokenizers
-from lm_checkpoints import write_tokenizer
+from lm_checkpoints import write_sentencepiece_tokenizer, write_tokenizer
 
 from plait.lm import InputError, Tokenizer, vocabulary
 from plait.lm.starter import python_topics
@@ -175,3 +175,17 @@ def test_the_public_names_are_those_of_the_manual():
         "eos_token_ids",
         "save",
     ]
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        ({"legacy": True}, [7, 2, 7, 8, 10, 9]),
+        ({"legacy": False}, [7, 2, 6, 8, 10, 9]),
+        ({"add_prefix_space": False}, [6, 2, 6, 8, 10, 9]),
+        ({"additional_special_tokens": ["<a>"], "pad_token": "<pad>"}, [7, 2, 6, 15]),
+    ],
+)
+def test_the_settings_place_spaces_and_add_special_tokens(tmp_path, settings, expected):
+    write_sentencepiece_tokenizer(tmp_path, **settings)
+    assert Tokenizer(tmp_path).encode("hi</s>hi<a>") == expected

@@ -27,6 +27,7 @@ import plait.core as mx
 from plait import lm
 from plait.cli import train
 from plait.cli.train import saving
+from plait.cli.train.preparation import prepare
 from plait.lm import training_state
 from plait.lm.batches import Batcher
 from plait.lm.examples import Example
@@ -282,3 +283,16 @@ def test_a_run_that_was_cut_short_can_answer(flags, role):
     model, _ = lm.load("run") if flags else lm.load("model", adapter="run")
     np.testing.assert_allclose(np.array(model(tokens)), trained[-1], atol=1e-4)
     assert np.abs(trained[-1] - trained[-2]).max() > 1e-2
+
+
+def test_a_run_of_the_first_release_keeps_the_ids_that_it_began_with(monkeypatch):
+    write_tokenizer(Path("model"), additional_special_tokens=["plait"])
+    run = f"{TRAIN} --steps 4"
+    assert "gave id 260" in plait(f"{run} --out new", 1).errors
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            train, "prepare", lambda *a, **k: prepare(*a, **k | {"tokenizer_settings": False})
+        )
+        unbroken = plait(f"{run} --out unbroken").losses
+        plait(f"{run} --out run", stop_at=1)
+    assert plait(RESUME, stop_at=2).losses + plait(RESUME).losses == unbroken[1:]

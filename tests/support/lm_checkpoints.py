@@ -169,3 +169,23 @@ def _feed_forward(config, layer, row):
     scores = block.get("gate.weight", block.get("router.layer.weight")) @ row
     chosen = np.argsort(-scores)[: config["num_experts_per_tok"]]
     return softmax(scores[chosen]) @ np.array([expert(index) for index in chosen])
+
+
+def write_sentencepiece_tokenizer(folder, **settings):
+    """Laid out as one that was converted from SentencePiece. Its ids are 0 to 13."""
+    pieces = ["<unk>", "<s>", "</s>", "▁", "h", "i", "hi", "▁hi", *"<>abcd"]
+    ids = {piece: number for number, piece in enumerate(pieces)}
+    model = tokenizers.models.BPE(ids, [("h", "i"), ("▁", "hi")], unk_token="<unk>", fuse_unk=True)
+    tokenizer = tokenizers.Tokenizer(model)
+    tokenizer.add_special_tokens(pieces[:3])
+    normalizers, decoders = tokenizers.normalizers, tokenizers.decoders
+    tokenizer.normalizer = normalizers.Sequence(
+        [normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")]
+    )
+    tokenizer.decoder = decoders.Sequence(
+        [decoders.Replace("▁", " "), decoders.Fuse(), decoders.Strip(" ", 1)]
+    )
+    tokenizer.save(str(folder / "tokenizer.json"))
+    roles = {"bos_token": "<s>", "eos_token": "</s>", "unk_token": "<unk>"}
+    settings = {"tokenizer_class": "LlamaTokenizer", **roles, **settings}
+    (folder / "tokenizer_config.json").write_text(json.dumps(settings))

@@ -8,8 +8,8 @@ import plait.core as mx
 from plait.lm.cache import CacheView, KVCache
 from plait.lm.decoder import Decoder
 from plait.lm.errors import InputError
-from plait.lm.sampling import Sampler
-from plait.lm.tokenizer import Tokenizer
+from plait.lm.sampling import RepetitionPenalty, Sampler
+from plait.lm.tokenizer import Tokenizer, repetition_penalty
 
 # Long prompts are read in pieces, which bounds the memory that activations take.
 _PREFILL_CHUNK = 512
@@ -61,12 +61,19 @@ class Sequencer:
         self._length += 1
         return logits
 
-    def tokens(self, prompt: Sequence[int], sampler: Sampler | None = None) -> Iterator[int]:
+    def tokens(
+        self, prompt: Sequence[int], sampler: Sampler | None = None, repetition_factor: float = 1.0
+    ) -> Iterator[int]:
         """Continues `prompt` until the model's context is full, by default greedily."""
         sampler = sampler or Sampler()
         logits = self.start(prompt)
+        penalty = None
+        if repetition_factor != 1:
+            penalty = RepetitionPenalty(repetition_factor, logits.size, prompt)
         while True:
-            token = sampler.choose(logits)
+            token = sampler.choose(logits if penalty is None else penalty.apply(logits))
+            if penalty is not None:
+                penalty.note(token)
             if not math.isfinite(float(logits[token])):
                 raise InputError("the model's logits are not finite, so its weights are damaged")
             yield token
@@ -104,6 +111,7 @@ def generate(
     The prompt is a user's turn if the model has a chat template, and otherwise, or if `raw`, a
     text to continue. At `temperature` 0 the likeliest token is always chosen. Above it, a token is
     drawn from the `top_k` likeliest, and of those from the fewest that hold `top_p` of the chance.
+    The `repetition_penalty` of the model's generation settings applies in both cases.
     """
     # A chat template would print any other object, such as a list of messages, as Python does.
     if not isinstance(prompt, str):
@@ -116,6 +124,8 @@ def generate(
     else:
         turn = {"role": "user", "content": prompt}
         ids, context = tokenizer.apply_chat_template([turn], add_generation_prompt=True), []
-    tokens = islice(Sequencer(model).tokens(ids, sampler), max_tokens)
+    tokens = islice(
+        Sequencer(model).tokens(ids, sampler, repetition_penalty(tokenizer)), max_tokens
+    )
     stop = tokenizer.eos_token_ids
     return tokenizer.decode_stream(takewhile(lambda token: token not in stop, tokens), context)

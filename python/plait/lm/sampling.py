@@ -2,9 +2,26 @@
 
 import math
 import random
+from collections.abc import Sequence
 
 import plait.core as mx
 from plait.lm.errors import InputError
+
+
+class RepetitionPenalty:
+    """Makes each token that the sequence already has less likely, however often it occurs."""
+
+    def __init__(self, factor: float, vocab_size: int, prompt: Sequence[int]) -> None:
+        self._factor = factor
+        self._is_seen = mx.zeros(vocab_size, mx.bool_)
+        self._is_seen[mx.array(list(prompt))] = True
+
+    def note(self, token: int) -> None:
+        self._is_seen[token] = True
+
+    def apply(self, logits: mx.array) -> mx.array:
+        lowered = mx.where(logits < 0, logits * self._factor, logits / self._factor)
+        return mx.where(self._is_seen, lowered, logits)
 
 
 class Sampler:

@@ -40,6 +40,8 @@ class SavedRun:
     # For a model from the Hub: --revision as it was given, and the commit that it stood for.
     revision: str | None = None
     commit: str | None = None
+    # Whether the tokenizer's settings counted for its special tokens and spaces.
+    tokenizer_settings: bool | None = None
 
     def write(self, folder: Path) -> None:
         """Completes a checkpoint, all of whose other files are in `folder`."""
@@ -66,7 +68,9 @@ class SavedRun:
             if name not in present:
                 raise DamagedError(f"{folder / name} is missing")
             _check_file(folder / name, written)
-        optional: dict[str, Any] = dict.fromkeys(("date", "revision", "commit"))
+        optional: dict[str, Any] = dict.fromkeys(
+            ("date", "revision", "commit", "tokenizer_settings")
+        )
         values = optional | Settings.read(folder / _RUN_FILE).values
         try:
             return cls(**{name: values[name] for name in cls.__dataclass_fields__})

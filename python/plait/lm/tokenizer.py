@@ -12,15 +12,17 @@ from plait.lm.errors import InputError, describe
 from plait.lm.files import read_model_bytes, read_model_text
 from plait.lm.json_files import MAX_SETTINGS_BYTES
 from plait.lm.settings import Settings
-from plait.lm.vocabulary import MAX_TOKENIZER_BYTES, Vocabulary, check_unicode
+from plait.lm.tokenizer_settings import numbered_tokens, read_amendments
+from plait.lm.vocabulary import MAX_TOKENIZER_BYTES, Amendments, Vocabulary, check_unicode
 
 _TEMPLATE_FILE = "chat_template.jinja"
 _SETTINGS_FILE = "tokenizer_config.json"
+_TOKEN_MAP_FILE = "special_tokens_map.json"
 # Transformers writes these two for every tokenizer.
 MAIN_TOKENIZER_FILES = ("tokenizer.json", _SETTINGS_FILE)
 TOKENIZER_FILES = (
     *MAIN_TOKENIZER_FILES,
-    "special_tokens_map.json",
+    _TOKEN_MAP_FILE,
     _TEMPLATE_FILE,
     "generation_config.json",
 )
@@ -34,6 +36,7 @@ class Tokenizer:
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         self._folder = Path(folder)
+        self._follows_settings = True
 
     def encode(self, text: str, *, add_special_tokens: bool = True) -> list[int]:
         """The ids of `text`, by default with those that the model puts around a text."""
@@ -119,7 +122,13 @@ class Tokenizer:
         path = self._folder / "tokenizer.json"
         if not os.path.lexists(path):
             raise InputError(f"{self._folder} has no tokenizer.json, so the model cannot read text")
-        return Vocabulary(path, self._settings)
+        settings = self._settings
+        if self._follows_settings:
+            token_map, config = map(self._read_if_present, (_TOKEN_MAP_FILE, "config.json"))
+            amendments = read_amendments(settings, token_map, config)
+        else:
+            amendments = Amendments(added_if_absent=numbered_tokens(settings))
+        return Vocabulary(path, amendments, split_special=settings.flag("split_special_tokens"))
 
     @cached_property
     def _template(self) -> ChatTemplate:
@@ -139,7 +148,7 @@ class Tokenizer:
     @cached_property
     def _special_tokens(self) -> dict[str, str]:
         tokens = {}
-        for settings in (self._read_if_present("special_tokens_map.json"), self._settings):
+        for settings in (self._read_if_present(_TOKEN_MAP_FILE), self._settings):
             for name, value in settings.values.items():
                 content = value.get("content") if isinstance(value, dict) else value
                 if name.endswith("_token") and isinstance(content, str):
@@ -155,6 +164,19 @@ class Tokenizer:
 def hold_files(tokenizer: Tokenizer) -> None:
     """Reads all the files now, so that `save` works even when their folder has gone."""
     _ = tokenizer._files
+
+
+def ignore_settings(tokenizer: Tokenizer) -> None:
+    """Makes an unused tokenizer split text as Plait 0.1.0 did, whose runs go on with their ids."""
+    tokenizer._follows_settings = False
+
+
+def repetition_penalty(tokenizer: Tokenizer) -> float:
+    """That of the model's generation settings, which older models keep in their config."""
+    settings = tokenizer._read_if_present("generation_config.json")
+    if not settings.values:
+        settings = tokenizer._read_if_present("config.json")
+    return settings.number("repetition_penalty", 1.0)
 
 
 def encode_completion(

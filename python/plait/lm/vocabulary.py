@@ -2,14 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import tokenizers
+from tokenizers import decoders, pre_tokenizers
 
 from plait.lm.errors import InputError, describe, summary
 from plait.lm.files import read_model_text
-from plait.lm.settings import Settings
 
 # The largest real ones, with a quarter of a million tokens, are about 35 MB.
 MAX_TOKENIZER_BYTES = 256 * 2**20
@@ -17,22 +18,42 @@ MAX_TOKENIZER_BYTES = 256 * 2**20
 _PIECE_CHARACTERS = 2**18
 # Each piece is read with this much of its neighbours, on which the tokens at its edges depend.
 _CONTEXT_CHARACTERS = 2**11
+# SentencePiece writes a space as this. Byte-level vocabularies have no such token.
+_SPACE = "\N{LOWER ONE EIGHTH BLOCK}"
+
+
+@dataclass(frozen=True)
+class Amendments:
+    """What a tokenizer's other files change in `tokenizer.json`. Tokens are `AddedToken`s."""
+
+    # These replace the file's tokens of the same text, whose options may differ.
+    overriding: Sequence[Any] = ()
+    added_if_absent: Sequence[Any] = ()
+    # Where a SentencePiece tokenizer puts a space before a text.
+    prepend_scheme: str | None = None
 
 
 class Vocabulary:
-    """The tokenizer in the file at `path`. `settings` are those of `tokenizer_config.json`."""
+    """The tokenizer in the file at `path`."""
 
-    def __init__(self, path: Path, settings: Settings) -> None:
+    def __init__(self, path: Path, amendments: Amendments, *, split_special: bool) -> None:
         self._path = path
-        text, added = read_model_text(path, MAX_TOKENIZER_BYTES), _added_tokens(settings)
+        text = read_model_text(path, MAX_TOKENIZER_BYTES)
         with self._library_errors():
             self._backend = backend = tokenizers.Tokenizer.from_str(text)
+            if amendments.prepend_scheme and backend.token_to_id(_SPACE) is not None:
+                _set_spaces(backend, amendments.prepend_scheme)
+            backend.add_tokens(list(amendments.overriding))
             known = {token.content for token in backend.get_added_tokens_decoder().values()}
-            backend.add_tokens([token for token in added if token.content not in known])
+            absent: dict[str, Any] = {}
+            for token in amendments.added_if_absent:
+                if token.content not in known:
+                    absent.setdefault(token.content, token)
+            backend.add_tokens(list(absent.values()))
         # These would be left over from whoever saved the file.
         backend.no_truncation()
         backend.no_padding()
-        backend.encode_special_tokens = settings.flag("split_special_tokens")
+        backend.encode_special_tokens = split_special
 
     def encode(self, text: str, add_special_tokens: bool) -> Iterator[tuple[int, int]]:
         """Each id, and the index of the character after it (0 for one put around the text)."""
@@ -82,6 +103,15 @@ class Vocabulary:
             raise InputError(f"{self._path} is not a valid tokenizer: {summary(error)}") from None
 
 
+def _set_spaces(backend: Any, prepend_scheme: str) -> None:
+    backend.normalizer = None
+    backend.pre_tokenizer = pre_tokenizers.Metaspace(_SPACE, prepend_scheme, split=False)
+    steps = [decoders.Replace(_SPACE, " "), decoders.ByteFallback(), decoders.Fuse()]
+    if prepend_scheme != "never":
+        steps.append(decoders.Strip(" ", left=1))
+    backend.decoder = decoders.Sequence(steps)
+
+
 def check_unicode(text: str, subject: str) -> str:
     """JSON can spell half of a surrogate pair, which is no character."""
     try:
@@ -89,21 +119,3 @@ def check_unicode(text: str, subject: str) -> str:
     except UnicodeEncodeError as error:
         raise InputError(f"{subject} holds {text[error.start]!a}, not valid Unicode") from None
     return text
-
-
-def _added_tokens(settings: Settings) -> list[Any]:
-    """The tokens that the settings list, in the order of their ids."""
-    listed = settings.section("added_tokens_decoder")
-    for key in listed.values:
-        if not key.isdecimal() or len(key) > 10:
-            raise listed.error(f"{describe(key)} is not a token id")
-    return [_added_token(listed.section(key)) for key in sorted(listed.values, key=int)]
-
-
-def _added_token(entry: Settings) -> Any:
-    content = entry.get("content")
-    if not isinstance(content, str):
-        raise entry.error(f"content must be a string, but is {describe(content)}")
-    options = ("single_word", "lstrip", "rstrip", "normalized", "special")
-    flags = {option: entry.flag(option) for option in options if option in entry}
-    return tokenizers.AddedToken(check_unicode(content, f"{entry.origin}: content"), **flags)

@@ -62,6 +62,7 @@ def _run(
         today=date.fromisoformat(first_day) if first_day else date.today(),
         checkpoint=resumption.path if resumption else None,
         commit=resumption.commit_for(recipe) if resumption else None,
+        tokenizer_settings=resumption is None or bool(resumption.saved.tokenizer_settings),
         expert_group=group if options.expert_parallel else None,
         is_length_given=options.sequence_length is not None,
     )

@@ -23,7 +23,7 @@ from plait.lm.lora import add_lora
 from plait.lm.quantization import quantize_model
 from plait.lm.records import Record, read_records
 from plait.lm.tensors import weight_files
-from plait.lm.tokenizer import hold_files
+from plait.lm.tokenizer import hold_files, ignore_settings
 from plait.utils import tree_flatten
 
 _VALIDATION_BATCHES = 8
@@ -43,6 +43,7 @@ class Job:
     sample_prompt: str | None
     # What chat templates print as the date. A run keeps its first, or its examples would change.
     today: date
+    tokenizer_settings: bool
 
     @property
     def commit(self) -> str | None:
@@ -67,6 +68,7 @@ def prepare(
     today: date,
     checkpoint: Path | None,
     commit: str | None,
+    tokenizer_settings: bool,
     expert_group: parallel.Group | None,
     is_length_given: bool,
 ) -> Job:
@@ -91,6 +93,8 @@ def prepare(
         else:
             dtype = getattr(mx, recipe.dtype) if recipe.dtype else None
             subject = open_checkpoint(base.folder, dtype, expert_group)
+        if not tokenizer_settings:
+            ignore_settings(subject.tokenizer)
         _make_trainable(subject.model, recipe)
         recipe = _fit_length(recipe, subject.model, is_length_given)
         training, validation = _split(recipe, subject, records, held_out, today)
@@ -105,7 +109,7 @@ def prepare(
         else len(validation) or None,
     )
     prompt = starter.opening_words(records) if recipe.method == "scratch" else None
-    return Job(recipe, base, subject, training, validation, prompt, today)
+    return Job(recipe, base, subject, training, validation, prompt, today, tokenizer_settings)
 
 
 def _fit_length(recipe: Recipe, model: Decoder, is_length_given: bool) -> Recipe:

@@ -82,6 +82,7 @@ class Saver:
                     date=self._job.today.isoformat(),
                     revision=recipe.revision,
                     commit=self._job.commit,
+                    tokenizer_settings=self._job.tokenizer_settings,
                 ).write(draft)
         self.saved_step, now = step, time.monotonic()
         wait = max(_LEAST_SECONDS_BETWEEN_SAVES, _WAIT_PER_SECOND_OF_SAVING * (now - start))
