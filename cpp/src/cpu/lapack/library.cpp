@@ -17,6 +17,7 @@ namespace {
 struct Library {
   void* handle;
   std::string prefix;  ///< Of every routine's name.
+  std::string suffix;
 };
 
 std::mutex candidates_mutex;
@@ -43,9 +44,11 @@ Library open_library() {
     // SciPy's build of OpenBLAS is loaded for Plait alone, so it may be given Plait's thread count.
     if (void* const set_threads = ::dlsym(handle, "scipy_openblas_set_num_threads")) {
       reinterpret_cast<void (*)(int)>(set_threads)(thread_count());
-      return {handle, "scipy_"};
+      return {handle, "scipy_", "_"};
     }
-    return {handle, ""};
+    // Accelerate keeps LAPACK 3.2, which Apple has deprecated, under the usual names.
+    if (::dlsym(handle, "sgetrf$NEWLAPACK") != nullptr) return {handle, "", "$NEWLAPACK"};
+    return {handle, "", "_"};
   }
   fail<std::runtime_error>("linalg", "decompositions need LAPACK, and none could be loaded. Run ",
                            "`pip install scipy-openblas32`, or install the system's liblapack3",
@@ -61,7 +64,7 @@ void linalg::prefer_lapack(std::filesystem::path library) {
 
 void* cpu::lapack::find_routine(char precision, std::string_view name) {
   static const Library library = open_library();
-  const std::string symbol = library.prefix + precision + std::string(name) + '_';
+  const std::string symbol = library.prefix + precision + std::string(name) + library.suffix;
   void* const routine = ::dlsym(library.handle, symbol.c_str());
   if (routine == nullptr) fail<std::runtime_error>("linalg", "LAPACK lacks the routine ", symbol);
   return routine;

@@ -113,7 +113,9 @@ Sgemm* system_sgemm() {
   // Loading it on first use keeps it out of start-up, and the build needs no framework.
   static Sgemm* const sgemm = [] {
     void* library = dlopen("/System/Library/Frameworks/Accelerate.framework/Accelerate", RTLD_LAZY);
-    return library != nullptr ? reinterpret_cast<Sgemm*>(dlsym(library, "cblas_sgemm")) : nullptr;
+    // The plain name belongs to the interface that Apple has deprecated.
+    void* routine = library != nullptr ? dlsym(library, "cblas_sgemm$NEWLAPACK") : nullptr;
+    return reinterpret_cast<Sgemm*>(routine);
   }();
   return sgemm;
 #else
