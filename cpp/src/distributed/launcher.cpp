@@ -8,7 +8,25 @@
 
 #include "core/error.h"
 
+#ifdef __APPLE__
+#include <libproc.h>
+#endif
+
 namespace plait::distributed {
+namespace {
+
+/// Empty if the system does not tell.
+std::filesystem::path parent_program() {
+#ifdef __APPLE__
+  std::array<char, PROC_PIDPATHINFO_MAXSIZE> path{};
+  return ::proc_pidpath(::getppid(), path.data(), path.size()) > 0 ? path.data() : "";
+#else
+  std::error_code unknown;
+  return std::filesystem::read_symlink(text("/proc/", ::getppid(), "/exe"), unknown);
+#endif
+}
+
+}  // namespace
 
 std::string setting(const char* variable) {
   const char* value = std::getenv(variable);
@@ -34,8 +52,7 @@ std::optional<Launcher> find_launcher() {
 }
 
 std::optional<std::filesystem::path> find_launcher_daemon() {
-  std::error_code unknown;
-  auto parent = std::filesystem::read_symlink(text("/proc/", ::getppid(), "/exe"), unknown);
+  auto parent = parent_program();
   for (const char* name : {"hydra_pmi_proxy", "prted", "prterun"}) {
     if (parent.filename() == name) return parent;
   }
