@@ -27,6 +27,11 @@ set(PLAIT_KERNEL_OPTIMIZATION $<$<NOT:$<CONFIG:Debug>>:-O3>)
 add_compile_options(-Wall -Wextra -fno-math-errno)
 # Without this GCC inlines no public function, in case another library replaces it.
 add_compile_options($<$<CXX_COMPILER_ID:GNU>:-fno-semantic-interposition>)
+# Every Arm processor can fuse a product with a sum, and compilers do so unasked, which would round
+# differently from x86-64.
+if(APPLE OR NOT CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+  add_compile_options(-ffp-contract=off)
+endif()
 # A precompiled header that records its inputs' times is of no use to ccache in another folder.
 add_compile_options("$<$<CXX_COMPILER_ID:Clang,AppleClang>:SHELL:-Xclang -fno-pch-timestamp>")
 
