@@ -33,7 +33,9 @@ endif()
 
 if(NOT METAL_CPP_DIR)
   include(FetchContent)
-  FetchContent_Declare(metal_cpp URL https://developer.apple.com/metal/cpp/files/metal-cpp_26.zip)
+  FetchContent_Declare(metal_cpp
+    URL https://developer.apple.com/metal/cpp/files/metal-cpp_26.zip
+    URL_HASH SHA256=4df3c078b9aadcb516212e9cb03004cbc5ce9a3e9c068fa3144d021db585a3a4)
   FetchContent_MakeAvailable(metal_cpp)
   set(METAL_CPP_DIR "${metal_cpp_SOURCE_DIR}")
 endif()
