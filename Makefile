@@ -1,6 +1,6 @@
 # Every target sets up what it needs, given Python 3.10 or later, make and a C++20 compiler.
+# PYTHON=... names the Python that .venv is made with. macOS has GNU Make 3.81, so use nothing newer.
 
-PYTHON ?= python3
 VENV := .venv
 BIN := $(CURDIR)/$(VENV)/bin
 BUILD := build/main
@@ -51,9 +51,9 @@ CAN_CROSS := $(if $(IS_MAC),,$(shell command -v apt-get))
 OTHER := $(if $(filter x86_64,$(shell uname -m)),aarch64,x86_64)
 CROSS_TESTS := qemu-$(OTHER) -cpu max -L /usr/$(OTHER)-linux-gnu build/cross/tests/cpp/plait_tests
 
-.PHONY: build run bench test test-cpp test-python test-large test-distributed test-models
-.PHONY: dist test-install test-wheel test-clang test-cross qemu
-.PHONY: test-metal test-gpu emulated emulator-tools metal-cpp check-macos
+.PHONY: venv build run bench test test-all test-cpp test-python test-large test-distributed test-models
+.PHONY: dist test-install test-wheel test-clang test-cross ccache qemu
+.PHONY: test-metal test-gpu emulated emulator-tools metal-cpp check-macos macos-tools
 .PHONY: sanitize sanitize-memory sanitize-threads sanitizer-tools fuzz
 .PHONY: lint tidy-checkpoint format clean doctest
 .NOTPARALLEL:
@@ -70,6 +70,10 @@ bench: build $(VENV)/bench.stamp
 	"$(BIN)/python" -m benchmarks $(BENCH)
 
 test: test-cpp test-python test-distributed test-metal
+
+# Every check, slow ones included. A commit that passes is written to .ci/checkpoint.
+test-all:
+	.ci/run --all
 
 test-cpp: $(BUILD)/build.ninja doctest
 	$(CMAKE) --build $(BUILD) --target plait_tests -- -k 0
@@ -115,12 +119,24 @@ emulated: $(BUILD)/build.ninja emulator-tools metal-cpp
 	@grep -q PLAIT_METAL_EMULATOR:BOOL=ON $(BUILD)/CMakeCache.txt || $(CONFIGURE) -B $(BUILD) $(WITH_EMULATOR)
 	@$(CMAKE) --build $(BUILD) --target emulated_package -- -k 0
 
-# Compiles the whole library as CMake would on a Mac, against Apple's C library, and links nothing.
-check-macos: $(VENV)/macos.stamp metal-cpp
-	$(CMAKE) -S . -B build/macos -G Ninja --log-level=WARNING --toolchain tools/zig_macos.cmake \
-		-DCMAKE_BUILD_TYPE=None -DPLAIT_BUILD_TESTS=OFF -DMETAL_CPP_DIR="$(METAL_CPP_DIR)" \
-		-DPython_EXECUTABLE="$(BIN)/python"
-	$(CMAKE) --build build/macos --target plait -- -k 0
+# Builds and links what `pip install` does on a Mac, but for the stubs, which need it to run.
+# The compiler is a script, whose date would tell ccache nothing.
+check-macos: export CCACHE_COMPILERCHECK := %compiler% -dumpversion
+check-macos: build/macos-sdk/clang++ macos-tools
+	$(CONFIGURE) -B build/macos-release --toolchain tools/macos/toolchain.cmake \
+		-DCMAKE_BUILD_TYPE=Release -DPLAIT_BUILD_TESTS=OFF -DBUILD_SHARED_LIBS=ON \
+		-DMETAL_CPP_DIR="$(METAL_CPP_DIR)" -DLLVM_ROOT="$(LLVM_ROOT)"
+	$(CMAKE) --build build/macos-release --target core plait_shared -- -k 0
+	"$(BIN)/python" tools/macos/check_lookups.py "$(LLVM_ROOT)/bin/llvm-nm" \
+		build/macos-release/python/plait/core.*.so
+
+build/macos-sdk/clang++: tools/macos/make_sdk.py $(wildcard tests/metal/sdk/frameworks/*/*) \
+		$(VENV)/macos.stamp | metal-cpp
+	"$(BIN)/python" tools/macos/make_sdk.py $(@D) "$(METAL_CPP_DIR)"
+
+macos-tools:
+	@[ "$(origin LLVM_ROOT)" != file ] || \
+		sh tools/install_packages.sh "Linking for macOS needs LLVM's linker" lld-19 llvm-19
 
 emulator-tools:
 	@[ "$(origin LLVM_ROOT)" != file ] || sh tools/install_packages.sh "The Metal emulator needs Clang 19" \
@@ -141,12 +157,12 @@ test-install: build $(VENV)/test.stamp $(if $(CAN_CROSS),qemu)
 dist: $(VENV)/dist.stamp
 	sh tools/build_dist.sh dist
 
-# The next three build the library anew. To save time they optimise only its SIMD kernels.
 test-wheel: build $(VENV)/test.stamp $(VENV)/dist.stamp
 	rm -rf build/dist
-	sh tools/build_dist.sh build/dist -C cmake.build-type=None
+	sh tools/build_dist.sh build/dist
 	$(PYTEST) tests/install/test_wheel.py
 
+# The next two build the library anew. To save time they optimise only its SIMD kernels.
 # Plait as a shared library in a subdirectory of an app, with Clang and without Python.
 test-clang: doctest
 	@command -v "$(CLANG)" > /dev/null || sh tools/install_packages.sh "This test needs Clang" clang-19
@@ -215,6 +231,9 @@ sanitizer-tools: doctest
 	@[ -n "$(IS_MAC)" ] || [ "$(origin CLANG) $(origin LLVM_ROOT)" != "file file" ] || \
 		sh tools/install_packages.sh "The sanitizers need Clang 19" clang-19 libclang-rt-19-dev llvm-19
 
+ccache:
+	@command -v ccache > /dev/null || sh tools/install_packages.sh "Sharing objects needs ccache" ccache
+
 qemu:
 	@sh tools/install_packages.sh "Running programs for other processors needs qemu" qemu-user
 
@@ -240,30 +259,31 @@ format: $(VENV)/lint.stamp
 clean:
 	rm -rf build python/plait/core python/plait/core.*.so
 
-# pip 25.1 is the first to install dependency groups.
-$(VENV)/pyvenv.cfg:
-	$(PYTHON) -m venv $(VENV) && $(PIP) "pip>=25.1" || { rm -rf $(VENV); exit 1; }
+venv:
+	@sh tools/make_venv.sh "$(VENV)" "$(PYTHON)"
 
-$(VENV)/%.stamp: pyproject.toml | $(VENV)/pyvenv.cfg
+$(VENV)/%.stamp: pyproject.toml | venv
 	$(PIP) --group $*
 	@touch $@
 
-build/mpi/%.stamp: pyproject.toml | $(VENV)/pyvenv.cfg
+build/mpi/%.stamp: pyproject.toml | venv
 	rm -rf build/mpi/$*
 	$(PIP) --ignore-installed --prefix build/mpi/$* --group $*
 	@touch $@
 
 # The package is installed without its extension, which `make build` keeps up to date.
-$(VENV)/build.stamp: pyproject.toml | $(VENV)/pyvenv.cfg
+$(VENV)/build.stamp: pyproject.toml | venv
 	$(PIP) --group build --editable ".[lm]" -C wheel.cmake=false -C editable.mode=inplace
 	@touch $@
 
 $(BUILD)/build.ninja: | $(VENV)/build.stamp
 	$(CONFIGURE) -B $(BUILD)
 
-# Nothing is built here. clang-tidy only needs commands that use no precompiled headers.
+# Nothing is built here. clang-tidy only needs commands that use no precompiled headers, and that
+# name the SDK on a Mac, where only Apple's compiler finds it unaided.
 build/lint/compile_commands.json: doctest $(if $(CAN_EMULATE),emulator-tools metal-cpp)
 	@$(CONFIGURE) -B build/lint -DCMAKE_EXPORT_COMPILE_COMMANDS=ON \
+		$(if $(IS_MAC),-DCMAKE_OSX_SYSROOT=macosx) \
 		-DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON $(if $(CAN_EMULATE),$(WITH_EMULATOR)) > /dev/null
 
 doctest: $(BUILD)/build.ninja

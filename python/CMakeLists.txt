@@ -12,7 +12,13 @@ add_library(only_init_function INTERFACE)
 plait_export_only(only_init_function INTERFACE PyInit_core)
 target_link_libraries(core PRIVATE plait only_init_function)
 target_compile_definitions(core PRIVATE PLAIT_VERSION="${PROJECT_VERSION}")
-if(CMAKE_SYSTEM_NAME STREQUAL Linux)
+if(APPLE)
+  # nanobind lets only the symbols of its own list wait for the Python that loads the module, and
+  # that lacks some of the C API. `make check-macos` checks that all of those left are Python's.
+  get_target_property(options core LINK_OPTIONS)
+  list(FILTER options EXCLUDE REGEX "darwin-ld-")
+  set_target_properties(core PROPERTIES LINK_OPTIONS "${options};LINKER:-undefined,dynamic_lookup")
+elseif(CMAKE_SYSTEM_NAME STREQUAL Linux)
   # For daemon threads at exit: see src/process.cpp.
   target_link_options(core PRIVATE "LINKER:--wrap=__gxx_personality_v0")
 endif()

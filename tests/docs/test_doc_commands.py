@@ -2,6 +2,8 @@
 
 import re
 import shlex
+import subprocess
+import sys
 
 import pytest
 from doc_commands import SETUP, TESTS, commands_in, furnish, run_in_shell, runner_of, shares_of
@@ -12,8 +14,10 @@ SHARES = shares_of(__file__)
 
 
 def targets_of_ci():
-    """Those that .ci/run makes, and their prerequisites."""
-    found = " ".join(re.findall(r"^ *make (.*)", (ROOT / ".ci/run").read_text(), re.M)).split()
+    """Those that .ci/run can make, and their prerequisites."""
+    found = re.findall(r"^stage make (.*)", (ROOT / ".ci/run").read_text(), re.M)
+    chooser = [sys.executable, ROOT / "tools/slow_checks.py", "--all"]
+    found += subprocess.check_output(chooser, text=True).split()
     for target in found:
         found += " ".join(re.findall(rf"^{re.escape(target)}: (.*)", MAKEFILE, re.M)).split()
     return found

@@ -1,0 +1,86 @@
+"""Prints the slow checks that the changes since the checkpoint call for, as targets of make.
+
+    python tools/slow_checks.py [--all]
+
+The checkpoint, in .ci/checkpoint, is a commit that passed them all. If git does not know it, or no
+rule knows a changed path, they are all called for.
+"""
+
+import argparse
+import subprocess
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+
+# In the order in which they run.
+ALL = [
+    LARGE := "test-large",
+    MEMORY := "sanitize-memory",
+    THREADS := "sanitize-threads",
+    MODELS := "test-models",
+    MACOS := "check-macos",
+    INSTALL := "test-install",
+    WHEEL := "test-wheel",
+    CLANG := "test-clang",
+    CROSS := "test-cross",
+]
+
+# The first rule with a pattern that matches a path decides. `*` matches `/` too. A rule with no
+# checks is for files that `make test` or `make lint` puts to the same use as any slow check does.
+RULES = [
+    ("*CMakeLists.txt cpp/* metal/absent.cpp", ALL),
+    ("metal/* tests/metal/sdk/* tools/macos/*", [MACOS]),
+    ("python/src/*", [LARGE, MEMORY, MODELS, MACOS, INSTALL, WHEEL]),
+    ("python/plait/__main__.py", [MODELS, WHEEL]),
+    ("python/plait/*.py", [MODELS]),
+    ("python/plait/*", [MODELS, WHEEL]),
+    ("tests/cpp/*", [MEMORY, THREADS, CLANG, CROSS]),
+    ("tests/large/* tests/support/deep_graphs.py", [LARGE]),
+    ("tests/mlx/* tests/models/* tests/support/lm_checkpoints.py", [MODELS]),
+    ("tests/install/app/*", [INSTALL, CLANG]),
+    ("tests/install/* tests/support/printed.py examples/cpp/* docs/cpp.md", [INSTALL, WHEEL]),
+    ("tests/support/doc_*.py", [MODELS, INSTALL, WHEEL]),
+    ("tests/support/with_asan.sh", [MEMORY]),
+    ("tools/check_exports.py tools/includes.py", [INSTALL]),
+    ("tools/build_dist.sh LICENSE", [WHEEL]),
+    ("tools/cross_linux.cmake", [CROSS]),
+    # The tests of models run code from these pages.
+    ("README.md docs/from-mlx.md docs/language-models.md", [MODELS]),
+    ("tests/*.py tests/fuzz/* tests/gpu/* tests/metal/* tools/*.py cmake/*.py", []),
+    ("*.md docs/* benchmarks/* examples/* .github/* .clang-* .ci/*checkpoint .ci/cases", []),
+]
+
+
+def checks_for(paths: list[str]) -> list[str]:
+    """The slow checks that a change to these paths could break."""
+    chosen = {check for path in paths for check in _checks_for_path(path)}
+    return [check for check in ALL if check in chosen]
+
+
+def _checks_for_path(path: str) -> list[str]:
+    for patterns, checks in RULES:
+        if any(fnmatchcase(path, pattern) for pattern in patterns.split()):
+            return checks
+    return ALL
+
+
+def _paths_from_git(command: str, *arguments: str) -> list[str]:
+    output = subprocess.check_output(["git", command, "-z", *arguments], cwd=ROOT, text=True)
+    return output.split("\0")[:-1]
+
+
+def checks_since_checkpoint() -> list[str]:
+    try:
+        commit = (ROOT / ".ci/checkpoint").read_text().strip() + "^{commit}"
+        paths = _paths_from_git("diff", "--name-only", "--no-renames", "--relative", commit, "--")
+        paths += _paths_from_git("ls-files", "--others", "--exclude-standard")
+    except (OSError, subprocess.CalledProcessError):
+        return ALL
+    return checks_for(paths)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--all", action="store_true", help="print them all")
+    print(*(ALL if parser.parse_args().all else checks_since_checkpoint()))
