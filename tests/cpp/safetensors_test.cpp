@@ -58,7 +58,7 @@ TEST_CASE("loaded arrays do not depend on their file, whether or not there is ro
       std::filesystem::temp_directory_path() / ("plait-" + std::to_string(::getpid()) + ".test");
   const std::vector<float> values(5'000'000, 3.0F);
   for (const std::size_t room : {std::size_t{1} << 30, std::size_t{1000}}) {
-    save_safetensors(path, {{{"w", Array::from(values)}}});
+    save_safetensors(path, {{{"w", Array::from(values, {5'000'000})}}});
     const std::size_t before = get_active_memory();
     const Array loaded = io::read_safetensors(io::InputFile(path), room).arrays.at("w");
     CHECK(get_active_memory() - before <= room);
