@@ -147,11 +147,15 @@ def test_arrays_are_hashed_by_identity_and_weakly_referenced():
 
 
 @pytest.mark.parametrize("name", SHARED_NAMES)
-def test_numpy_reads_the_memory_where_it_lies(name):
+def test_numpy_reads_memory_that_only_one_array_uses_where_it_lies(name):
     array, values = twins(name)
-    view = np.asarray(array.T[::-1])
+    turned = array.T[::-1]
+    mx.eval(turned)
+    assert not np.shares_memory(np.asarray(turned), np.from_dlpack(array, copy=False))
+    array = mx.array(values)
+    view = np.asarray(turned)
     np.testing.assert_array_equal(view, values.T[::-1], strict=True)
-    assert np.shares_memory(view, np.asarray(array))
+    assert view.strides == values.T[::-1].strides
     assert not view.flags.writeable
     assert np.array(array).flags.writeable
 

@@ -1,5 +1,6 @@
 """DLPack with NumPy, in both directions."""
 
+import ctypes
 import gc
 import weakref
 
@@ -37,13 +38,41 @@ def test_both_directions(dtype, shape, layout):
     assert (taken.shape, taken.tolist()) == (values.shape, values.tolist())
 
 
-def test_an_export_shares_memory_and_is_read_only():
+def test_an_export_shares_memory_only_on_request():
     a = mx.arange(12.0).reshape(3, 4)
-    shown = np.from_dlpack(a)
-    assert np.shares_memory(shown, np.asarray(a))
-    assert np.shares_memory(shown, np.from_dlpack(a.T[::2]))
+    shown = np.from_dlpack(a, copy=False)
+    assert np.shares_memory(shown, np.from_dlpack(a.T[::2], copy=False))
     assert not shown.flags.writeable
+    assert not np.shares_memory(shown, np.from_dlpack(a))
     assert not np.shares_memory(shown, np.from_dlpack(a, copy=True))
+
+
+def overwrite(exported):
+    """Writes as PyTorch does, whether or not the memory is marked read-only."""
+    ctypes.memset(exported.ctypes.data, 0, exported.nbytes)
+    assert not exported.any()
+
+
+@pytest.mark.parametrize("export", [np.from_dlpack, np.asarray, lambda a: np.frombuffer(a, "f")])
+@pytest.mark.parametrize(
+    ("derive", "expected"),
+    [(mx.array, [1, 2]), (lambda a: a[1:], [2]), (lambda a: a * 2, [2, 4])],
+    ids=["alias", "view", "product"],
+)
+@pytest.mark.parametrize("evaluated", [True, False])
+def test_a_write_to_an_export_reaches_no_other_array(export, derive, expected, evaluated):
+    weights = mx.array([1.0, 2.0])
+    other = derive(weights)
+    if evaluated:
+        mx.eval(other)
+    overwrite(export(weights))
+    assert other.tolist() == expected
+
+
+def test_a_write_to_a_tensor_does_not_reach_the_array_itself():
+    weights = mx.array([1.0, 2.0])
+    overwrite(np.from_dlpack(weights))
+    assert weights.tolist() == [1, 2]
 
 
 def test_exported_memory_is_never_updated_in_place():
@@ -55,7 +84,7 @@ def test_exported_memory_is_never_updated_in_place():
     compiled = mx.compile(step, inputs=state, outputs=state)
     shown = []
     for _ in range(3):
-        shown.append(np.from_dlpack(state[0]))
+        shown.append(np.from_dlpack(state[0], copy=False))
         compiled()
     assert [set(values) for values in shown] == [{1}, {2}, {3}]
 
@@ -63,8 +92,8 @@ def test_exported_memory_is_never_updated_in_place():
 def test_an_import_is_a_copy_unless_it_is_told_to_share():
     values = np.ones(4, np.float32)
     copied, shared = mx.from_dlpack(OnlyDlpack(values)), mx.from_dlpack(values, copy=False)
-    assert not np.shares_memory(np.asarray(copied), values)
-    assert np.shares_memory(np.asarray(shared), values)
+    assert not np.shares_memory(np.from_dlpack(copied, copy=False), values)
+    assert np.shares_memory(np.from_dlpack(shared, copy=False), values)
     shared += 1
     assert (shared.tolist(), values.tolist()) == ([2] * 4, [1] * 4)
 

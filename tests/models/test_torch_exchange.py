@@ -1,5 +1,6 @@
 """Arrays go to PyTorch and come back, by DLPack."""
 
+import numpy as np
 import pytest
 import torch
 
@@ -26,9 +27,10 @@ def test_both_directions(name):
             assert (back.dtype, back.tolist()) == (view.dtype, view.tolist())
 
 
-def test_memory_is_shared():
+def test_memory_is_shared_on_request():
     array = mx.arange(8).astype(mx.bfloat16)
-    assert torch.from_dlpack(array[2:]).data_ptr() == torch.from_dlpack(array).data_ptr() + 4
+    whole, part = (torch.from_dlpack(each, copy=False) for each in (array, array[2:]))
+    assert part.data_ptr() == whole.data_ptr() + 4
     tensor = torch.ones(3)
     assert (
         torch.from_dlpack(mx.from_dlpack(tensor, copy=False), copy=False).data_ptr()
@@ -40,11 +42,24 @@ def test_a_reversed_array_is_copied():
     assert torch.from_dlpack(mx.arange(3)[::-1]).tolist() == [2, 1, 0]
 
 
-def test_a_write_cannot_reach_a_mapped_file(tmp_path):
-    mx.save_safetensors(tmp_path / "a", {"w": mx.ones(3)})
-    loaded = mx.load(tmp_path / "a.safetensors")["w"]
-    assert torch.from_dlpack(loaded).mul_(2).tolist() == [2, 2, 2]
-    assert loaded.tolist() == [1, 1, 1]
+@pytest.mark.filterwarnings("ignore:The given .* is not writable")
+@pytest.mark.parametrize(
+    "export",
+    [torch.from_dlpack, torch.as_tensor, torch.asarray, lambda a: torch.from_numpy(np.asarray(a))],
+)
+def test_a_write_reaches_no_other_array(export):
+    weights = mx.array([1.0, 2.0])
+    backup = mx.array(weights)
+    assert export(weights).mul_(2).tolist() == [2, 4]
+    assert backup.tolist() == [1, 2]
+
+
+@pytest.mark.filterwarnings("ignore:The given .* is not writable")
+@pytest.mark.parametrize("export", [torch.from_dlpack, torch.as_tensor, torch.asarray])
+def test_a_write_does_not_reach_the_array_itself(export):
+    weights = mx.array([1.0, 2.0])
+    export(weights).mul_(2)
+    assert weights.tolist() == [1, 2]
 
 
 def test_a_parameter_gives_its_values():

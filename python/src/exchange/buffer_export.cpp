@@ -1,11 +1,13 @@
 // Lending an array's memory to Python, read-only, through the buffer protocol.
+//
+// PyTorch writes to a buffer although it is read-only, so memory that another array uses is copied.
 #include <exception>
 #include <memory>
 
 #include "core/error.h"
 #include "core/layout.h"
 #include "exchange/exchange.h"
-#include "plait/ops/shapes.h"
+#include "graph/node.h"
 
 namespace plait::python {
 namespace {
@@ -42,7 +44,13 @@ const char* format_of(Dtype dtype) {
   refuse("buffers have no format for bfloat16. Use astype(mx.float32), or view(mx.uint16)");
 }
 
-void lend(Array array, Py_buffer& view, int flags) {
+/// Whether nothing uses an evaluated array's memory but its Python object and the handle `array`.
+bool is_sole_user(const Array& array) {
+  return array.value().use_count() <= 2 && array.value()->storage()->buffer.use_count() == 1;
+}
+
+/// `array` is a handle of its own, since evaluating may repoint the Python object.
+void lend(const Array& array, Py_buffer& view, int flags) {
   const auto wants = [flags](int request) { return (flags & request) == request; };
   if (wants(PyBUF_WRITABLE)) refuse("an array's memory is read-only. np.array(a) makes a copy");
   if (array.ndim() > max_nesting) refuse("a buffer can have at most 64 axes");
@@ -50,12 +58,12 @@ void lend(Array array, Py_buffer& view, int flags) {
   view.format = wants(PyBUF_FORMAT) ? const_cast<char*>(format_of(array.dtype())) : nullptr;
 
   auto loan = std::make_unique<Loan>();
-  loan->data = array.data();
+  const bool is_dense = is_row_major(array.shape(), array.data().strides);
   const bool takes_gaps = wants(PyBUF_STRIDES) && !wants(PyBUF_C_CONTIGUOUS) &&
                           !wants(PyBUF_F_CONTIGUOUS) && !wants(PyBUF_ANY_CONTIGUOUS);
-  if (!takes_gaps && !is_row_major(array.shape(), loan->data.strides)) {
-    loan->data = contiguous(array).data();
-  }
+  // `torch.asarray` and `torch.frombuffer` ask for bare bytes, and always make them writable.
+  const bool shares = wants(PyBUF_FORMAT) && (takes_gaps || is_dense) && is_sole_user(array);
+  loan->data = shares ? array.data() : copy_of(array);
   view.itemsize = size_of(array.dtype());
   loan->shape.assign(array.shape().begin(), array.shape().end());
   for (const auto stride : loan->data.strides) loan->strides.push_back(stride * view.itemsize);
@@ -85,7 +93,7 @@ int get_buffer(PyObject* self, Py_buffer* view, int flags) noexcept {
   view->obj = nullptr;
   try {
     if (!nb::inst_ready(self)) refuse("this array was never initialised");
-    lend(*nb::inst_ptr<Array>(self), *view, flags);
+    lend(Array(*nb::inst_ptr<Array>(self)), *view, flags);
   } catch (...) {
     set_python_error(std::current_exception());
     return -1;
@@ -99,6 +107,10 @@ void release_buffer(PyObject* /*self*/, Py_buffer* view) noexcept {
 }
 
 }  // namespace
+
+ArrayData copy_of(const Array& array) {
+  return Array::filled_by(array.type(), [&](std::byte* memory) { array.copy_to(memory); }).data();
+}
 
 const PyType_Slot array_buffer_slots[] = {
     {Py_bf_getbuffer, reinterpret_cast<void*>(get_buffer)},

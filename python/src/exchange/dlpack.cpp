@@ -4,9 +4,9 @@
 
 #include <algorithm>
 
+#include "core/buffer.h"
 #include "core/error.h"
 #include "exchange/exchange.h"
-#include "graph/node.h"
 #include "plait/ops.h"
 
 namespace plait::python {
@@ -56,16 +56,13 @@ nb::object export_dlpack(const Array& self, nb::handle /*stream*/, std::optional
   // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): evaluating may repoint `self`.
   const Array array = self;
   ArrayData data = array.data();
-  // PyTorch aborts on a negative stride. It also ignores that the memory is marked read-only, and a
-  // write to a mapped file's would end the process.
+  // PyTorch ignores that memory is marked read-only, so memory is shared only on request. It also
+  // aborts on a negative stride.
   const bool is_reversed = std::ranges::any_of(data.strides, [](auto step) { return step < 0; });
-  const bool is_borrowed = array.value()->storage()->buffer->writable_size() == 0;
   if (is_reversed && copy == false) {
     throw nb::buffer_error("[array] a reversed array can be exported only as a copy");
   }
-  if (is_reversed || copy.value_or(is_borrowed)) {
-    data = Array::filled_by(array.type(), [&](std::byte* memory) { array.copy_to(memory); }).data();
-  }
+  if (copy != false) data = copy_of(array);
   using Owner = std::shared_ptr<const void>;
   const nb::capsule owner(new Owner(data.owner),
                           [](void* held) noexcept { delete static_cast<Owner*>(held); });
@@ -139,8 +136,8 @@ Array import_dlpack(nb::handle exporter, std::optional<Dtype> dtype, bool shares
 void bind_dlpack(nb::module_& module, ArrayClass& array) {
   array.def("__dlpack__", export_dlpack, nb::kw_only(), "stream"_a = nb::none(),
             "max_version"_a = nb::none(), "dl_device"_a = nb::none(), "copy"_a = nb::none(),
-            "A DLPack capsule over the array's memory, which the consumer must not write to.\n\n"
-            "A reversed array is copied, and so by default is memory that Plait only borrows.");
+            "A DLPack capsule that holds a copy, so that the consumer's writes reach no array.\n\n"
+            "With `copy=False` it shares the array's memory, which must then not be written to.");
   array.def(
       "__dlpack_device__", [](const Array&) { return host_device; },
       "The host, whose memory every device shares.");

@@ -17,6 +17,9 @@ bool offers_dlpack(nb::handle object);
 /// `shares`, an array over the same memory, or ValueError where that takes a conversion.
 Array import_dlpack(nb::handle exporter, std::optional<Dtype> dtype, bool shares = false);
 
+/// The array's elements in row-major order, in memory that no array uses.
+ArrayData copy_of(const Array& array);
+
 /// The slots by which `mx.array` lends its memory, read-only.
 extern const PyType_Slot array_buffer_slots[];
 
