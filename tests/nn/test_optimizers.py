@@ -85,6 +85,54 @@ def test_steps_below_a_half_precision_weights_resolution_add_up(optimizer, dtype
     assert descend(copy.deepcopy(optimizer), ones, [ones] * 128).tolist() == [1 - 2**-6] * 2
 
 
+def assign_in_place(model, weight):
+    model.weight[:] = weight
+
+
+@pytest.mark.parametrize("dtype", [mx.float16, mx.bfloat16])
+@pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.parametrize("scale", [1, 1e4])
+@pytest.mark.parametrize(
+    "replace",
+    [
+        lambda model, weight: model.load_weights([("weight", weight)]),
+        lambda model, weight: model.update({"weight": weight}),
+        lambda model, weight: setattr(model, "weight", weight),
+        assign_in_place,
+    ],
+)
+def test_a_replaced_weight_trains_as_it_would_with_a_new_optimizer(replace, scale, compiled, dtype):
+    model, optimizer = nn.Linear(64, 1, bias=False), optim.SGD(0.1)
+    model.weight = mx.array(normal(1, 64), dtype)
+
+    def step(gradient):
+        optimizer.update(model, {"weight": gradient})
+
+    step = mx.compile(step) if compiled else step
+    step(mx.array(scale * normal(1, 64, seed=1), dtype))
+    fresh = mx.array(normal(1, 64, seed=2), dtype)
+    replace(model, mx.array(fresh))
+    gradients = [mx.zeros((1, 64), dtype), *[mx.full((1, 64), 2**-9, dtype)] * 8]
+    for gradient in gradients:
+        step(gradient)
+    assert model.weight.tolist() == descend(optim.SGD(0.1), fresh, gradients).tolist()
+
+
+def test_masking_some_elements_keeps_the_remainders_of_the_others():
+    weights, optimizer = {"w": mx.ones(2, mx.bfloat16)}, optim.SGD(2**-13)
+    for _ in range(128):
+        optimizer.update(weights, {"w": mx.ones(2)})
+        weights["w"][0] = 2
+    assert weights["w"].tolist() == [2, 1 - 2**-6]
+
+
+def test_a_state_saved_with_only_remainders_keeps_those_that_fit_their_weights():
+    optimizer = optim.SGD(1.0)
+    optimizer.state = {"w": {"v": mx.zeros(2), "remainder": mx.array([2**-8, 0.5])}}
+    weight = descend(optimizer, mx.ones(2, mx.bfloat16), [mx.full(2, -(2**-9))])
+    assert weight.tolist() == [1 + 2**-7, 1]
+
+
 def test_integer_parameters_are_left_alone():
     counts = descend(optim.AdamW(0.5), mx.array([7, 9]), [mx.array([0, 0])])
     assert counts.tolist() == [7, 9]

@@ -24,7 +24,8 @@ class Optimizer(Tracked):
 
     A half-precision parameter keeps its dtype, but its rule runs in float32, with float32 state.
     What rounding takes from an update is kept in the state as `"remainder"` and added to the next,
-    so that steps too small to change the parameter still add up.
+    so that steps too small to change the parameter still add up. `"rounded"` has the bits of the
+    value that the remainder belongs to: an element that was given another since starts afresh.
 
     `schedulers` maps names in `state` to functions of the step, which set them before each update.
     """
@@ -206,8 +207,12 @@ class Optimizer(Tracked):
             self.init_single(widen(parameter), state)
         if not is_half(parameter):
             state.pop("remainder", None)
-        elif "remainder" not in state:
+            state.pop("rounded", None)
+            return
+        if "remainder" not in state:
             state["remainder"] = mx.zeros(parameter.shape, mx.float32)
+        if "rounded" not in state:
+            state["rounded"] = parameter.view(mx.uint16)
 
     def _apply_leaf(
         self, path: str, gradient: mx.array, parameter: mx.array, state: State
@@ -217,7 +222,7 @@ class Optimizer(Tracked):
                 return parameter  # It was a constant to the transform.
             parameter = parameter.astype(widen(gradient).dtype)
         try:
-            exact = widen(parameter) + state["remainder"] if is_half(parameter) else parameter
+            exact = _unrounded(parameter, state) if is_half(parameter) else parameter
             if gradient.shape != exact.shape:
                 gradient = mx.broadcast_to(gradient, exact.shape)
             updated = self.apply_single(gradient.astype(exact.dtype), exact, state)
@@ -232,6 +237,7 @@ class Optimizer(Tracked):
         if is_half(parameter):
             # An infinite entry, as in an additive mask, would leave a remainder of NaN.
             state["remainder"] = mx.where(mx.isfinite(rounded), updated - widen(rounded), 0)
+            state["rounded"] = rounded.view(mx.uint16)
         return rounded
 
 
@@ -240,6 +246,16 @@ def advance_mean(state: State, name: str, decay: float | mx.array, latest: mx.ar
     # State saved by MLX has the dtype of its parameter.
     mean = state[name] = decay * widen(state[name]) + (1 - decay) * latest
     return mean
+
+
+def _unrounded(parameter: mx.array, state: State) -> mx.array:
+    """A half-precision parameter in float32, with its remainder where that is still its own."""
+    wide = widen(parameter)
+    exact = wide + state["remainder"]
+    is_unchanged = parameter == state["rounded"].view(parameter.dtype)
+    # A state that was saved without "rounded" may come with a remainder that is stale already.
+    is_own = is_unchanged & (exact.astype(parameter.dtype) == parameter)
+    return mx.where(is_own, exact, wide)
 
 
 def _broadcasts(shape: tuple[int, ...], target: tuple[int, ...]) -> bool:
