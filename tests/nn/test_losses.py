@@ -150,11 +150,79 @@ def test_a_negative_class_counts_from_the_end():
         mx.eval(losses.cross_entropy(logits, mx.array([0, -6])))
 
 
-def test_padding_with_no_weight_gets_no_gradient():
-    logits, targets = mx.arange(256.0).reshape(2, 128).sin(), mx.array([3, -100])
-    gradient = mx.grad(lambda x: losses.cross_entropy(x, targets, targets >= 0).sum())(logits)
-    expected = softmax(as_numpy(logits), -1) - np.eye(128)[3]
-    assert_close(gradient, expected * [[1], [0]])
+@pytest.mark.parametrize("classes", [5, 128])
+@pytest.mark.parametrize("reduction", ["none", "sum", "mean"])
+@pytest.mark.parametrize("options", [{}, {"label_smoothing": 0.2}, {"weights": [2.0, 3.0, 0.5]}])
+def test_the_class_minus_100_counts_for_nothing(classes, reduction, options):
+    logits, kept = normal(3, classes), np.array([1.0, 0.0, 1.0])
+    smoothing, weights = options.get("label_smoothing", 0), options.get("weights")
+    shares = (1 - smoothing) * np.eye(classes)[[3, 0, 1]] + smoothing / classes
+    factors = kept * (weights or 1) / (2 if reduction == "mean" else 1)
+
+    def loss_of(x):
+        given = weights and mx.array(weights)
+        return losses.cross_entropy(x, mx.array([3, -100, 1]), given, -1, smoothing, reduction)
+
+    each = factors * entropy(logits, shares)
+    assert_close(loss_of(mx.array(logits)), each if reduction == "none" else each.sum())
+    gradient = mx.grad(lambda x: loss_of(x).sum())(mx.array(logits))
+    assert_close(gradient, factors[:, None] * (softmax(logits, -1) - shares))
+
+
+def test_padding_in_the_other_losses_of_classes():
+    targets = mx.array([4, -100, 2, -100])
+    assert_close(losses.nll_loss(mx.array(X), targets, reduction="mean"), -X[[0, 2], [4, 2]].mean())
+    assert_close(mx.fast.cross_entropy(mx.array(X), targets), entropy(X, ONE_HOT) * [1, 0, 1, 0])
+
+
+def test_the_mean_of_nothing_but_padding_is_nan_with_no_gradient():
+    loss, gradient = mx.value_and_grad(losses.cross_entropy)(
+        mx.array(X), mx.full(4, -100), mx.ones(4), reduction="mean"
+    )
+    assert mx.isnan(loss).item()
+    assert not gradient.any().item()
+
+
+def test_an_unsigned_class_is_never_padding():
+    loss = losses.cross_entropy(mx.zeros((1, 256)), mx.array([256 - 100], mx.uint8))
+    assert_close(loss, [np.log(256)])
+
+
+@pytest.mark.parametrize(
+    "prepare", [lambda function: function, mx.compile], ids=["plain", "compiled"]
+)
+@pytest.mark.parametrize("classes", [4, 20_000])
+@pytest.mark.parametrize("dtype", [mx.float32, mx.bfloat16])
+def test_a_large_common_offset_of_the_logits_changes_nothing(prepare, classes, dtype):
+    offsets = np.array([[0], [1000], [3e4], [-5e6], [1e9], [3e38]])
+    logits, targets = mx.array(offsets + normal(6, classes), dtype), mx.ones(6, mx.int32)
+    shifted = np.array(logits).astype(float) - np.array(logits).max(1, keepdims=True)
+    shares = np.broadcast_to(np.arange(classes) == 1, shifted.shape)
+
+    def loss_of(x):
+        each = mx.fast.cross_entropy(x, targets)
+        return each.sum(), each
+
+    (_, each), gradient = prepare(mx.value_and_grad(loss_of))(logits)
+    np.testing.assert_allclose(each, entropy(shifted, shares), rtol=1e-5)
+    rounding = 2**-8 if dtype == mx.bfloat16 else 1e-5
+    np.testing.assert_allclose(np.array(gradient), softmax(shifted, -1) - shares, rtol=rounding)
+
+
+@pytest.mark.parametrize("classes", [4, 20_000])
+def test_large_logits_under_the_other_transforms(classes):
+    logits, targets = mx.full((2, 2, classes), 1e9), mx.zeros((2, 2), mx.int32)
+    direction = mx.broadcast_to(mx.arange(classes) == 1, logits.shape).astype(mx.float32)
+
+    def total(x):
+        return mx.fast.cross_entropy(x, targets).sum()
+
+    assert_close(mx.vmap(mx.fast.cross_entropy)(logits, targets), np.full((2, 2), np.log(classes)))
+    slope = mx.jvp(total, [logits], [direction])[1][0]
+    assert slope.item() == pytest.approx(4 / classes, rel=1e-4)
+    curvature = mx.grad(lambda x: (mx.grad(total)(x) * direction).sum())(logits)
+    assert curvature[0, 0, 1].item() == pytest.approx((1 - 1 / classes) / classes, rel=1e-4)
+    assert curvature[0, 0, 2].item() == pytest.approx(-1 / classes**2, rel=1e-3)
 
 
 def test_integer_logits_are_taken_as_floats():

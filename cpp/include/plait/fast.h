@@ -61,7 +61,8 @@ Arrays gated_delta_update(const Array& queries, const Array& keys, const Array& 
                           const std::optional<Array>& mask = {});
 
 /// -log(softmax(logits)[target]) along the last axis, for integer targets with the other axes.
-/// The losses of half-precision logits are float32.
+/// The target -100 marks padding, whose loss is zero. The losses of half-precision logits are
+/// float32.
 Array cross_entropy(const Array& logits, const Array& targets);
 
 }  // namespace plait::fast

@@ -1,10 +1,13 @@
 // Softmax, logsumexp and cross entropy: composites along the last axis, with derivatives of their
 // own that keep none of the body's intermediate arrays.
 #include "graph/node.h"
+#include "graph/trace.h"
 #include "ops/checks.h"
 #include "ops/extents.h"
 #include "ops/positions.h"
 #include "ops/promotion.h"
+#include "plait/control_flow.h"
+#include "plait/eval.h"
 #include "plait/fast.h"
 #include "plait/ops.h"
 
@@ -87,12 +90,45 @@ Array logsumexp_of_rows(const Array& x, Dtype dtype) {
   return emit(Composite{std::move(rules), {{with_extent(x.shape(), x.ndim() - 1, 1), dtype}}}, {x});
 }
 
-// Cross entropy takes (logits, positions), and gives losses. All but the logits have extent 1 on
-// the last axis.
+// Cross entropy takes (logits, positions, shift, rest), and gives losses. All but the logits have
+// extent 1 on the last axis. Shift and rest add up to the logsumexp of the logits. They are kept
+// apart because a large shift would round the rest away.
 
-Array log_total(const Array& logits) {
-  if (logits.size() == 0) return log(sum(widened(logits), -1, true));
-  return logsumexp_of_rows(logits, working_dtype(logits.dtype()));
+/// The class that marks padding, as in PyTorch.
+constexpr int ignored_class = -100;
+
+/// Up to here, a logsumexp in float32 is rounded by at most 8e-6.
+constexpr double largest_plain_logsumexp = 256;
+
+/// Up to this many logits, a shifted copy costs less than finding out whether one is needed.
+constexpr std::int64_t most_logits_to_copy = 1 << 14;
+
+/// `top` is near the largest logit of each row.
+Arrays split_logsumexp(const Array& top, const Array& logits) {
+  const Array shift = where(isinf(top), 0, top);
+  return {shift, log(sum(exp(widened(logits) - shift), -1, true))};
+}
+
+Arrays shift_and_rest(const Array& logits) {
+  if (logits.size() == 0) {
+    const Array total = log(sum(widened(logits), -1, true));
+    return {zeros_like(total), total};
+  }
+  if (logits.size() <= most_logits_to_copy) {
+    return split_logsumexp(widened(largest_exponent(logits, {-1})), logits);
+  }
+  // The kernel needs one pass. A branch is fused even outside `compile`, so it makes no copy.
+  const auto is_large = [](const Array& total) { return abs(total) > largest_plain_logsumexp; };
+  const auto split_large_rows = [&](const Arrays& operands) -> Arrays {
+    const Array& total = operands[1];
+    const Arrays split = split_logsumexp(stop_gradient(total), operands[0]);
+    return {where(is_large(total), split[0], 0), where(is_large(total), split[1], total)};
+  };
+  const auto keep_whole = [](const Arrays& operands) -> Arrays {
+    return {zeros_like(operands[1]), operands[1]};
+  };
+  const Array total = logsumexp_of_rows(logits, working_dtype(logits.dtype()));
+  return cond(any(is_large(total)), split_large_rows, keep_whole, Arrays{logits, total});
 }
 
 Array target_logits(const Arrays& inputs) {
@@ -100,20 +136,22 @@ Array target_logits(const Arrays& inputs) {
 }
 
 Arrays cross_entropy_body(const Arrays& inputs) {
-  return {log_total(inputs[0]) - target_logits(inputs)};
+  return {inputs[3] - (target_logits(inputs) - inputs[2])};
 }
 
 /// One elementwise pass, whose result can take the place of the logits, and then the few targets.
+/// It includes what would reach the logits through the shift and the rest.
 Derivatives cross_entropy_vjp(const VjpArguments& given) {
   const Array& logits = given.inputs[0];
   const Array& cotangent = given.cotangents[0].value();
-  const Array total = log_total(logits);
-  const Array at_targets = expm1(target_logits(given.inputs) - total) * cotangent;
-  const Array elsewhere = exp(widened(logits) - total) * cotangent;
+  const Array& shift = given.inputs[2];
+  const Array& rest = given.inputs[3];
+  const Array at_targets = expm1(target_logits(given.inputs) - shift - rest) * cotangent;
+  const Array elsewhere = exp(widened(logits) - shift - rest) * cotangent;
   return {emit(Scatter{logits.ndim() - 1, ScatterMode::Assign},
                {astype(elsewhere, logits.dtype()), given.inputs[1],
                 astype(at_targets, logits.dtype())}),
-          std::nullopt};
+          std::nullopt, std::nullopt, std::nullopt};
 }
 
 const Rules& cross_entropy_rules() {
@@ -155,9 +193,17 @@ Array fast::cross_entropy(const Array& logits, const Array& targets) {
          "the logits ", to_string(logits.shape()), " without their last axis");
   }
   const CheckIndex check{logits.shape(-1), true, "cross_entropy", "logit", "targets"};
-  const Array positions = expand_dims(checked_positions(targets, check), -1);
-  const ArrayType losses{positions.shape(), working_dtype(logits.dtype())};
-  return squeeze(emit(Composite{cross_entropy_rules(), {losses}}, {logits, positions}), -1);
+  require_integer("cross_entropy", "targets", targets.dtype());
+  const Array is_ignored = equal(targets, ignored_class);
+  const Array classes = where(is_ignored, 0, targets);
+  // A bad class among targets that are at hand is then reported at once, with the caller's line.
+  if (!is_staging() && is_concrete(targets) && targets.value()->storage()) eval({classes});
+  const Array positions = expand_dims(checked_positions(classes, check), -1);
+  const ArrayType type{positions.shape(), working_dtype(logits.dtype())};
+  const Arrays parts = shift_and_rest(logits);
+  const Array losses =
+      emit(Composite{cross_entropy_rules(), {type}}, {logits, positions, parts[0], parts[1]});
+  return where(is_ignored, 0, squeeze(losses, -1));
 }
 
 }  // namespace plait

@@ -30,6 +30,9 @@ Reduction = Literal["none", "mean", "sum"]
 # The least that the logarithm of a probability counts for, so that a confident miss stays finite.
 _LOG_FLOOR = -100.0
 
+# The class that marks padding, as in PyTorch and `mx.fast.cross_entropy`.
+_IGNORED_CLASS = -100
+
 
 def cross_entropy(
     logits: mx.array,
@@ -46,13 +49,14 @@ def cross_entropy(
     classes. `weights` multiplies the losses and has their shape. Half-precision logits are
     computed and reduced in float32, and the result is rounded to their dtype.
 
-    A negative class counts from the end, like any index. Padding such as -100 is therefore not
-    left out by itself: give it a weight of zero.
+    The class -100 marks padding, as in PyTorch: its loss is zero, and the mean is taken over the
+    other targets, whatever their weights. Any other negative class counts from the end.
     """
     require_fractions("cross_entropy", label_smoothing=label_smoothing)
     scores = mx.moveaxis(logits, axis, -1)
     if not mx.issubdtype(scores.dtype, mx.inexact):
         scores = scores.astype(mx.float32)
+    is_ignored = None
     if targets.ndim == logits.ndim:
         _require_same_shape("cross_entropy", logits=logits, targets=targets)
         shares = mx.moveaxis(targets, axis, -1)
@@ -64,10 +68,14 @@ def cross_entropy(
     else:
         _require_class_indices("cross_entropy", logits, targets, scores.shape[:-1])
         loss = mx.fast.cross_entropy(scores, targets)
+        is_ignored = targets == _IGNORED_CLASS
     if label_smoothing > 0:
         uniform_loss = -log_softmax(widen(scores)).mean(axis=-1)
         loss = (1 - label_smoothing) * loss + label_smoothing * uniform_loss
-    loss = _reduce("cross_entropy", _weigh("cross_entropy", loss, weights), reduction)
+    loss = _weigh("cross_entropy", loss, weights)
+    if is_ignored is not None and (label_smoothing > 0 or weights is not None):
+        loss = mx.where(is_ignored, 0, loss)
+    loss = _reduce("cross_entropy", loss, reduction, is_ignored)
     floats = [x for x in (targets, weights) if x is not None and mx.issubdtype(x.dtype, mx.inexact)]
     stays_half = is_half(logits) and all(x.dtype == logits.dtype for x in floats)
     return loss.astype(logits.dtype) if stays_half else loss
@@ -92,11 +100,17 @@ def binary_cross_entropy(
 def nll_loss(
     inputs: mx.array, targets: mx.array, axis: int = -1, reduction: Reduction = "none"
 ) -> mx.array:
-    """Minus the log-probability that `inputs` gives along `axis` to each class in `targets`."""
+    """Minus the log-probability that `inputs` gives along `axis` to each class in `targets`.
+
+    The class -100 marks padding, as in `cross_entropy`.
+    """
     scores = mx.moveaxis(inputs, axis, -1)
     _require_class_indices("nll_loss", inputs, targets, scores.shape[:-1])
-    picked = mx.take_along_axis(scores, targets[..., None], axis=-1).squeeze(-1)
-    return _reduce("nll_loss", -picked, reduction)
+    is_ignored = targets == _IGNORED_CLASS
+    classes = mx.where(is_ignored, 0, targets)
+    picked = mx.take_along_axis(scores, classes[..., None], axis=-1).squeeze(-1)
+    loss = _reduce("nll_loss", mx.where(is_ignored, 0, -widen(picked)), reduction, is_ignored)
+    return loss.astype(inputs.dtype) if is_half(inputs) else loss
 
 
 def kl_div_loss(
@@ -229,11 +243,15 @@ def _floored_log(probability: mx.array) -> mx.array:
     return mx.where(is_zero, _LOG_FLOOR, mx.maximum(logarithm, _LOG_FLOOR))
 
 
-def _reduce(owner: str, loss: mx.array, reduction: Reduction) -> mx.array:
+def _reduce(
+    owner: str, loss: mx.array, reduction: Reduction, is_ignored: mx.array | None = None
+) -> mx.array:
     require_choice(owner, "reduction", reduction, ("none", "mean", "sum"))
     if reduction == "none":
         return loss
-    return loss.mean() if reduction == "mean" else loss.sum()
+    if reduction == "sum":
+        return loss.sum()
+    return loss.mean() if is_ignored is None else loss.sum() / mx.logical_not(is_ignored).sum()
 
 
 def _weigh(owner: str, loss: mx.array, weights: mx.array | None) -> mx.array:
