@@ -3,6 +3,7 @@
 #include "core/error.h"
 #include "plait/ops.h"
 #include "plait/transforms.h"
+#include "transforms/module_copies.h"
 #include "transforms/parts.h"
 #include "transforms/tree.h"
 
@@ -110,12 +111,15 @@ nb::object call_custom(nb::pointer_and_handle<CustomFunction> self, const nb::ar
   if (context.has(RuleContext::Jvp)) rules.jvp = std::bind_front(&RuleContext::jvp, context);
   if (context.has(RuleContext::Vmap)) rules.vmap = std::bind_front(&RuleContext::vmap, context);
 
-  const Tree arguments(nb::make_tuple(args, kwargs));
+  const nb::tuple originals = nb::make_tuple(args, kwargs);
+  const Tree arguments(originals);
   std::optional<Tree> result;
   const auto flat = [&](const Arrays& tracers) {
-    const nb::object traced = arguments.with_arrays(tracers);
+    const ModuleCopies copies(originals, arguments, tracers);
+    const nb::object& traced = copies.arguments();
     context.add_structure(
         result.emplace(function(*nb::object(traced[0]), **nb::object(traced[1]))));
+    copies.keep_changes();
     return result->arrays();
   };
   const Arrays outputs = custom_function(flat, std::move(rules))(arguments.arrays());

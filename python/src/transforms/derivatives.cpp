@@ -5,6 +5,7 @@
 #include "graph/node.h"
 #include "plait/ops/creation.h"
 #include "plait/transforms.h"
+#include "transforms/module_copies.h"
 #include "transforms/parts.h"
 #include "transforms/tree.h"
 
@@ -42,19 +43,22 @@ nb::tuple chosen_arguments(const nb::list& positions, const nb::list& names, con
 
 nb::object call_with_gradient(nb::handle function, const nb::list& positions, const nb::list& names,
                               bool with_value, const nb::tuple& args, const nb::dict& kwargs) {
-  const Tree chosen(chosen_arguments(positions, names, args, kwargs));
+  const nb::tuple originals = chosen_arguments(positions, names, args, kwargs);
+  const Tree chosen(originals);
   chosen.require_arrays("grad", "an argument to differentiate by");
   if (chosen.arrays().empty()) {
     fail("grad", "the arguments to differentiate by hold no array; is every parameter frozen?");
   }
   nb::object value;
   const auto flat = [&](const Arrays& tracers) -> Arrays {
-    const nb::object traced = chosen.with_arrays(tracers);
+    const ModuleCopies copies(originals, chosen, tracers);
+    const nb::object& traced = copies.arguments();
     nb::list all_args = as_list(args);
     for (std::size_t index = 0; index < positions.size(); ++index) {
       all_args[nb::cast<std::size_t>(positions[index])] = traced[0][index];
     }
     value = function(*all_args, **nb::object(kwargs.attr("__or__")(traced[1])));
+    copies.keep_changes();
     if (!with_value && is_sequence(value)) {
       fail("grad",
            "the function must return one scalar array; to have other results back as well, use "
@@ -98,9 +102,13 @@ nb::object differentiate(const nb::callable& function, const std::optional<Integ
 }
 
 /// `function(*primals)` as a function of arrays. `result` gets the list of what it returns.
-Function flattened(nb::handle function, const Tree& primals, std::optional<Tree>& result) {
-  return [function, &primals, &result](const Arrays& tracers) {
-    return result.emplace(as_list(function(*primals.with_arrays(tracers)))).arrays();
+Function flattened(nb::handle function, nb::handle primals, const Tree& inputs,
+                   std::optional<Tree>& result) {
+  return [function, primals, &inputs, &result](const Arrays& tracers) {
+    const ModuleCopies copies(primals, inputs, tracers);
+    result.emplace(as_list(function(*copies.arguments())));
+    copies.keep_changes();
+    return result->arrays();
   };
 }
 
@@ -120,13 +128,14 @@ nb::list with_stopped(const nb::list& cotangents, const Arrays& outputs) {
 }
 
 nb::tuple call_vjp(const nb::callable& function, nb::handle primals, nb::handle cotangents) {
-  const Tree inputs(as_list(primals));
+  const nb::list listed = as_list(primals);
+  const Tree inputs(listed);
   inputs.require_arrays("vjp", "a primal");
   std::optional<Tree> result;
   // The cotangents are matched to the result's structure, which is known only once it has run.
   Arrays seeds;
   const auto flat = [&](const Arrays& tracers) {
-    Arrays outputs = flattened(function, inputs, result)(tracers);
+    Arrays outputs = flattened(function, listed, inputs, result)(tracers);
     nb::list given = as_list(cotangents);
     if (given.size() < nb::len(result.value().with_arrays(outputs)))
       given = with_stopped(given, outputs);
@@ -139,10 +148,11 @@ nb::tuple call_vjp(const nb::callable& function, nb::handle primals, nb::handle 
 }
 
 nb::tuple call_jvp(const nb::callable& function, nb::handle primals, nb::handle tangents) {
-  const Tree inputs(as_list(primals));
+  const nb::list listed = as_list(primals);
+  const Tree inputs(listed);
   inputs.require_arrays("jvp", "a primal");
   std::optional<Tree> result;
-  const Differentiated both = jvp(flattened(function, inputs, result), inputs.arrays(),
+  const Differentiated both = jvp(flattened(function, listed, inputs, result), inputs.arrays(),
                                   inputs.arrays_like(as_list(tangents), "jvp", "tangents"));
   return nb::make_tuple(result.value().with_arrays(both.outputs),
                         result.value().with_arrays(both.derivatives));

@@ -3,9 +3,11 @@
 
 #include "capture/snapshot.h"
 #include "core/error.h"
+#include "core/sequences.h"
 #include "graph/random_state.h"
 #include "plait/eval.h"
 #include "transforms/batching.h"
+#include "transforms/module_copies.h"
 #include "transforms/parts.h"
 #include "transforms/tree.h"
 
@@ -64,6 +66,55 @@ nb::object axes_of_sole(nb::handle axes) {
   return is_wrapped ? nb::object(axes[0]) : nb::borrow(axes);
 }
 
+/// What a mapped function stores in the modules that it is given. It leaves the batch as more
+/// results, each along the axis of the array that it replaces.
+class MappedState {
+ public:
+  MappedState(ModuleCopies copies, const Arrays& examples, const BatchAxes& axes,
+              const Arrays& results)
+      : copies_(std::move(copies)) {
+    for (const auto& [object, replaced] : copies_.find_changes()) {
+      const Array& array = *array_in(object);
+      const auto place = std::ranges::find_if(
+          examples, [&replaced = replaced](const Array& a) { return replaced && replaced->is(a); });
+      slots_.push_back(
+          {object, place != examples.end() ? axes[place - examples.begin()] : std::nullopt,
+           std::ranges::any_of(results, [&](const Array& result) { return result.is(array); })});
+      arrays_.push_back(array);
+    }
+  }
+
+  const Arrays& arrays() const { return arrays_; }
+
+  void write_back(const Batches& values, std::int64_t size) const {
+    bool fits = true;
+    for (std::size_t index = 0; index < slots_.size(); ++index) {
+      const Slot& slot = slots_[index];
+      if (slot.axis || !values[index].batched) {
+        *nb::inst_ptr<Array>(slot.object) = place_batch_axis(values[index], slot.axis, size);
+      } else if (slot.is_returned) {
+        fits = false;
+      } else {
+        fail<TraceError>("vmap", "the function stores an array that varies with the batch in a ",
+                         "module that the whole batch shares, as BatchNorm does in training mode. ",
+                         "Call the module's eval() first, or return the module");
+      }
+    }
+    if (fits) copies_.write_back();
+  }
+
+ private:
+  struct Slot {
+    nb::object object;
+    std::optional<int> axis;
+    bool is_returned;
+  };
+
+  ModuleCopies copies_;
+  std::vector<Slot> slots_;
+  Arrays arrays_;
+};
+
 nb::object call_mapped(nb::handle function, nb::handle in_axes, nb::handle out_axes,
                        const nb::tuple& args, const nb::dict& kwargs) {
   if (!kwargs.empty()) {
@@ -74,21 +125,26 @@ nb::object call_mapped(nb::handle function, nb::handle in_axes, nb::handle out_a
   const Tree arguments(args);
   const nb::object axes =
       args.size() == 1 ? nb::make_tuple(axes_of_sole(in_axes)) : nb::borrow(in_axes);
-  const Batches inputs = batch_axes_first(arguments.arrays(), axes_in(arguments, axes, "in_axes"));
+  const BatchAxes input_axes = axes_in(arguments, axes, "in_axes");
+  const Batches inputs = batch_axes_first(arguments.arrays(), input_axes);
   std::optional<Tree> result;
+  std::optional<MappedState> state;
   bool is_sole = false;
   const auto flat = [&](const Arrays& examples) {
-    const nb::object returned = function(*arguments.with_arrays(examples));
+    const ModuleCopies copies(args, arguments, examples);
+    const nb::object returned = function(*copies.arguments());
     is_sole = array_in(returned) != nullptr;
-    return result.emplace(returned).arrays();
+    const Arrays results = result.emplace(returned).arrays();
+    return joined(results, state.emplace(copies, examples, input_axes, results).arrays());
   };
   const Batches outputs = batch(flat, inputs, function_name(function));
   const BatchAxes places =
       axes_in(result.value(), is_sole ? axes_of_sole(out_axes) : out_axes, "out_axes");
   Arrays arrays;
-  for (std::size_t index = 0; index < outputs.size(); ++index) {
+  for (std::size_t index = 0; index < places.size(); ++index) {
     arrays.push_back(place_batch_axis(outputs[index], places[index], batch_size(inputs)));
   }
+  state.value().write_back(part_of(outputs, places.size()), batch_size(inputs));
   return result.value().with_arrays(arrays);
 }
 
