@@ -174,3 +174,23 @@ def test_a_new_model_is_trained_with_its_experts_shared(folder):
 def test_one_process_cannot_share_its_experts(capsys):
     assert main(["train", "--expert-parallel"]) == 2
     assert "mpiexec -n 2" in capsys.readouterr().err
+
+
+def test_nothing_is_saved_once_the_weights_of_one_rank_have_changed(folder):
+    for rank in 0, 1:
+        shutil.copytree(folder / "granitemoe", folder / f"copy-{rank}")
+    cutting = f"""
+import os, sys
+from plait.lm.training import Trainer
+rank, step = os.environ["PMI_RANK"], Trainer.step
+sys.argv[1] = sys.argv[1].replace("RANK", rank)
+if rank == "1":
+    path = {str(folder / "copy-1" / WEIGHTS_FILE)!r}
+    Trainer.step = lambda *arguments: (os.truncate(path, 0), step(*arguments))[1]
+"""
+    flags = "--model", str(folder / "copy-RANK"), "--checkpoint-every", "1"
+    commands = json.dumps([command(folder, "lora", "cut", *flags)])
+    process = launch("mpich", 2, "-c", cutting + PROGRAM, commands)
+    assert process.returncode != 0
+    assert f"copy-1/{WEIGHTS_FILE} was changed" in process.stderr
+    assert list(folder.glob("cut/checkpoint-*")) == []

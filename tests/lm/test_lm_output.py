@@ -17,7 +17,7 @@ from training_runs import (
     plait,
 )
 
-from plait.lm import run_folder
+from plait.lm import Tokenizer, disk, run_folder
 from plait.lm.run_folder import claim
 
 RUN = f"{TRAIN} --out a/run --steps 2"
@@ -132,3 +132,51 @@ def test_a_file_system_with_no_links_and_no_locks_will_do(monkeypatch):
     monkeypatch.setattr(fcntl, "flock", refuse)
     plait(RUN)
     assert outcome_files("a/run") == outcome_files("usual")
+
+
+@pytest.mark.parametrize("name", ["adapter_model.safetensors", "adapter_config.json"])
+@pytest.mark.parametrize("is_link", [False, True])
+def test_a_replaced_file_keeps_its_permissions_and_its_link(name, is_link):
+    plait(RUN)
+    path = Path("a/run", name)
+    if is_link:
+        os.mkdir("elsewhere")
+        path.rename(f"elsewhere/{name}")
+        path.symlink_to(f"../../elsewhere/{name}")
+    path.chmod(0o640)
+    plait(f"{RUN} --overwrite --lora-rank 2")
+    plait(f"{RUN} --out fresh --lora-rank 2")
+    assert outcome_files("a/run") == outcome_files("fresh")
+    assert (path.is_symlink(), path.stat().st_mode & 0o777) == (is_link, 0o640)
+    assert list(contents("elsewhere")) == [name] * is_link
+
+
+def test_a_link_in_a_result_cannot_get_another_kind_of_file_overwritten():
+    plait(RUN)
+    path, before = Path("a/run/adapter_model.safetensors"), Path("data.jsonl").read_bytes()
+    path.unlink()
+    path.symlink_to("../../data.jsonl")
+    assert "which is no .safetensors file" in plait(f"{RUN} --resume --steps 3", 1).errors
+    assert Path("data.jsonl").read_bytes() == before
+    path.unlink()
+    path.symlink_to("checkpoint-2/adapter_model.safetensors")
+    assert plait(f"{RUN} --resume --steps 3").losses == []
+    assert path.read_bytes() == Path("a/run/checkpoint-3", path.name).read_bytes()
+
+
+def test_a_tokenizer_is_saved_through_a_link_and_whole_or_not_at_all(monkeypatch):
+    def fill_disk(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    os.mkdir("out")
+    target, link = Path("out/kept.json"), Path("out/tokenizer.json")
+    target.write_text("old")
+    target.chmod(0o600)
+    link.symlink_to("kept.json")
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
+        patch.setattr(disk, "flush", fill_disk)
+        Tokenizer("model").save("out")
+    assert contents("out") == dict.fromkeys([target.name, link.name], b"old")
+    Tokenizer("model").save("out")
+    assert target.read_bytes() == Path("model/tokenizer.json").read_bytes()
+    assert (link.is_symlink(), target.stat().st_mode & 0o777) == (True, 0o600)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import plait.core as mx
 from plait import nn
-from plait.lm import hub
+from plait.lm import hub, mapped_weights
 from plait.lm.config import Config, read_config
 from plait.lm.decoder import Decoder
 from plait.lm.errors import InputError
@@ -75,7 +75,12 @@ def open_checkpoint(
     tensors = Tensors(folder, weight_files(folder), mapped=True)
     if dtype is None and config.dtype is not None:
         dtype = getattr(mx, config.dtype)
-    return Checkpoint(_build(config, tensors, dtype, expert_group), Tokenizer(folder), settings)
+    model = _build(config, tensors, dtype, expert_group)
+    mapped_weights.watch(model, tensors.mapped_files)
+    stored = {array.dtype for array in tensors.arrays.values()}
+    if dtype is not None and not stored & {dtype, mx.uint32}:
+        mapped_weights.release(model)
+    return Checkpoint(model, Tokenizer(folder), settings)
 
 
 def named_parameters(module: nn.Module) -> dict[str, mx.array]:

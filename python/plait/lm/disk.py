@@ -1,8 +1,10 @@
-"""What keeping files safe asks of the system: flushing, checksums and a lock."""
+"""What keeping files safe asks of the system: flushing, replacing, checksums, a lock."""
 
 import errno
 import fcntl
 import os
+import secrets
+import shutil
 import sys
 import zlib
 from collections.abc import Iterable, Iterator
@@ -39,6 +41,36 @@ def _flush_descriptor(descriptor: int) -> None:
             fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
             return
     os.fsync(descriptor)
+
+
+@contextmanager
+def draft_beside(target: Path) -> Iterator[Path]:
+    """A free name from which a rename reaches `target`. What is left under it is removed."""
+    draft = target.with_name(f".plait-{secrets.token_hex(8)}.tmp")
+    try:
+        yield draft
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def inherit_permissions(path: Path, replaced: Path) -> None:
+    """Gives `path` the mode and owner of the file that it will replace, where that is allowed."""
+    with suppress(OSError):
+        shutil.copymode(replaced, path)
+        status = replaced.stat()
+        os.chown(path, -1, status.st_gid)
+        os.chown(path, status.st_uid, -1)
+
+
+def replace_file(path: Path, content: bytes) -> None:
+    """A failure leaves the old file whole. A symbolic link stays, and its target is replaced."""
+    target = Path(os.path.realpath(path))
+    with draft_beside(target) as draft:
+        with draft.open("xb") as file:
+            inherit_permissions(draft, target)
+            file.write(content)
+        flush(draft)
+        draft.replace(target)
 
 
 def checksum(paths: Iterable[Path]) -> int:

@@ -8,6 +8,7 @@ import plait.core as mx
 from plait.lm.cache import CacheView, KVCache
 from plait.lm.decoder import Decoder
 from plait.lm.errors import InputError
+from plait.lm.mapped_weights import check_unchanged
 from plait.lm.sampling import RepetitionPenalty, Sampler
 from plait.lm.tokenizer import Tokenizer, repetition_penalty
 
@@ -71,6 +72,7 @@ class Sequencer:
         if repetition_factor != 1:
             penalty = RepetitionPenalty(repetition_factor, logits.size, prompt)
         while True:
+            check_unchanged(self._model)
             token = sampler.choose(logits if penalty is None else penalty.apply(logits))
             if penalty is not None:
                 penalty.note(token)

@@ -7,6 +7,7 @@ from plait.lm.adapter import Adapter
 from plait.lm.checkpoint import fetch_model, open_checkpoint
 from plait.lm.decoder import Decoder
 from plait.lm.errors import InputError
+from plait.lm.mapped_weights import check_unchanged
 from plait.lm.quantization import check_width, quantize_model
 from plait.lm.tokenizer import Tokenizer
 
@@ -47,4 +48,5 @@ def load(
         opened.apply(checkpoint.model)
     if quantize is not None:
         quantize_model(checkpoint.model, quantize)
+    check_unchanged(checkpoint.model)
     return checkpoint.model, checkpoint.tokenizer

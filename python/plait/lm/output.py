@@ -2,11 +2,11 @@
 
 import os
 import shutil
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
-from plait.lm.disk import checksum, flush
+from plait.lm.disk import checksum, draft_beside, flush, inherit_permissions
 from plait.lm.errors import InputError
 from plait.lm.json_files import write_json
 from plait.lm.settings import Settings
@@ -68,17 +68,37 @@ def publish(source: Path, folder: Path, staging: Path) -> None:
     old, new = result_files(folder), result_files(source)
     if foreign := (new | _ENTRY_FILES) & set(os.listdir(folder)) - old:
         raise InputError(f"{folder / min(foreign)} is in the way, and Plait did not write it")
-    for name in new:
-        _duplicate(source / name, staging / name)
-    flush(*staging.iterdir())
-    for names in old & _ENTRY_FILES, old - _ENTRY_FILES - {MANIFEST}:
-        for name in names:
-            (folder / name).unlink()
-        flush(folder)
-    for names in {MANIFEST}, new - _ENTRY_FILES - {MANIFEST}, new & _ENTRY_FILES:
-        for name in sorted(names):
-            (staging / name).replace(folder / name)
-        flush(folder)
+    targets = {name: _destination(folder / name) for name in new}
+    with ExitStack() as stack:
+        drafts = {}
+        for name, target in targets.items():
+            is_here = target.parent == folder
+            drafts[name] = staging / name if is_here else stack.enter_context(draft_beside(target))
+            _duplicate(source / name, drafts[name])
+            inherit_permissions(drafts[name], target)
+        flush(*drafts.values())
+        folders = {folder, *(target.parent for target in targets.values())}
+        for names in old & _ENTRY_FILES, old - _ENTRY_FILES - new:
+            for name in names:
+                targets.get(name, folder / name).unlink(missing_ok=True)
+            flush(*folders)
+        for names in {MANIFEST}, new - _ENTRY_FILES - {MANIFEST}, new & _ENTRY_FILES:
+            for name in sorted(names):
+                drafts[name].replace(targets[name])
+            flush(*folders)
+
+
+def _destination(path: Path) -> Path:
+    """Where a file of the result goes: if the user has made it a link, to the link's target."""
+    target = Path(os.path.realpath(path))
+    # Checkpoints come and go, so a link into one cannot be kept.
+    is_own = target.parent.parent == path.parent.resolve() and target.parent.match("checkpoint-*")
+    if not path.is_symlink() or is_own:
+        return path
+    # A run may have been downloaded, and its links must not get just any file overwritten.
+    if target.suffix != path.suffix or target.is_dir():
+        raise InputError(f"{path} is a link to {target}, which is no {path.suffix} file; remove it")
+    return target
 
 
 def _is_weights(name: str) -> bool:

@@ -4,6 +4,7 @@ from typing import Any
 
 import plait.core as mx
 from plait import nn
+from plait.lm import mapped_weights
 from plait.lm.decoder import Decoder
 from plait.lm.errors import InputError
 
@@ -46,3 +47,4 @@ def quantize_model(model: Decoder, bits: int) -> None:
     for layer in model.layers:
         mx.eval(layer.parameters())
     mx.eval(model.parameters())
+    mapped_weights.release(model)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from plait.lm.chat import ChatTemplate, Message
+from plait.lm.disk import replace_file
 from plait.lm.errors import InputError, describe
 from plait.lm.files import read_model_bytes, read_model_text
 from plait.lm.json_files import MAX_SETTINGS_BYTES
@@ -109,7 +110,7 @@ class Tokenizer:
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Copies the tokenizer's files into `folder`, which must exist."""
         for name, content in self._files.items():
-            Path(folder, name).write_bytes(content)
+            replace_file(Path(folder, name), content)
 
     @cached_property
     def _files(self) -> dict[str, bytes]:

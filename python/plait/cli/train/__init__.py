@@ -2,7 +2,8 @@
 
 import argparse
 import os
-from contextlib import ExitStack, redirect_stdout
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, redirect_stdout
 from dataclasses import asdict
 from datetime import date
 from pathlib import Path
@@ -17,6 +18,7 @@ from plait.cli.train.resuming import PATH_FLAGS, Resumption, find_checkpoint, fo
 from plait.cli.train.saving import SaveError, Saver
 from plait.cli.train.steps import run_steps
 from plait.lm import InputError, parallel, run_folder
+from plait.lm.mapped_weights import ChangedWeightsError
 from plait.lm.saved_run import checkpoints_in
 from plait.lm.tensors import Tensors
 from plait.lm.training import DivergedError, Trainer, warmup_then_cosine
@@ -140,13 +142,15 @@ def _train(
 
     stop = StopRequest(is_silent=group.rank() > 0)
     try:
-        with stop.listening():
+        with stop.listening(), _blaming_changed_weights(job):
             if not (signal_number := run_steps(job, trainer, history, saver, stop)):
                 return saver.publish(replace=True)
     except KeyboardInterrupt:
         raise Stopped(stop.signal_number, f"interrupted; {what_is_kept()}") from None
     except SaveError as error:
         raise InputError(f"{error}; {what_is_kept()}") from None
+    except ChangedWeightsError as error:
+        raise InputError(f"{error}, and must be put back; {what_is_kept()}") from None
     except DivergedError as error:
         # Every process finds the same, so the others leave it to rank 0.
         if group.rank() > 0:
@@ -158,3 +162,13 @@ def _train(
         raise InputError(f"at step {step}, {error}; {kept}") from None
     if group.rank() == 0:
         raise Stopped(signal_number, f"stopped; {what_is_kept()}")
+
+
+@contextmanager
+def _blaming_changed_weights(job: Job) -> Iterator[None]:
+    """Another file's bytes, read as weights, often give a loss that is not finite."""
+    try:
+        yield
+    except DivergedError:
+        job.check_weights()
+        raise

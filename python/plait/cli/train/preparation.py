@@ -1,6 +1,5 @@
 """Makes the model and the examples that a recipe asks for."""
 
-import json
 import os
 import struct
 import tempfile
@@ -10,19 +9,17 @@ from datetime import date
 from pathlib import Path
 
 import plait.core as mx
+from plait.cli.train.base_model import BaseModel
 from plait.cli.train.recipe import Recipe, default_steps
 from plait.cli.train.reports import warn
-from plait.lm import Decoder, InputError, parallel, starter
+from plait.lm import Decoder, InputError, mapped_weights, parallel, starter
 from plait.lm.batches import Batcher, hold_out
-from plait.lm.checkpoint import Checkpoint, ModelFiles, fetch_model, open_checkpoint
-from plait.lm.disk import checksum
+from plait.lm.checkpoint import Checkpoint, fetch_model, open_checkpoint
 from plait.lm.examples import Example, make_dataset
 from plait.lm.generation import check_vocabulary
-from plait.lm.json_files import read_json
 from plait.lm.lora import add_lora
 from plait.lm.quantization import quantize_model
 from plait.lm.records import Record, read_records
-from plait.lm.tensors import weight_files
 from plait.lm.tokenizer import hold_files, ignore_settings
 from plait.utils import tree_flatten
 
@@ -34,8 +31,7 @@ class Job:
     """All that the steps work on. Its recipe has no default left that depends on the rest."""
 
     recipe: Recipe
-    # The files of --model.
-    base: ModelFiles | None
+    base: BaseModel | None
     subject: Checkpoint
     training: list[Example]
     validation: list[Example]
@@ -51,15 +47,16 @@ class Job:
 
     def fingerprints(self) -> dict[str, int]:
         """Checksums of the inputs, as docs/formats.md defines them. It reads the whole model."""
-        found = {}
-        if self.base is not None:
-            folder = self.base.folder
-            config = json.dumps(read_json(folder / "config.json"), sort_keys=True)
-            found["config"] = zlib.crc32(config.encode())
-            found["weights"] = checksum(folder / name for name in weight_files(folder))
+        found = {} if self.base is None else self.base.fingerprints()
         found["training"] = _fingerprint(self.training)
         found["validation"] = _fingerprint(self.validation)
         return found
+
+    def check_weights(self) -> None:
+        """Raises if the frozen weights are no longer those that the run began with."""
+        mapped_weights.check_unchanged(self.subject.model)
+        if self.base is not None and self.recipe.method == "lora":
+            self.base.check_unchanged()
 
 
 def prepare(
@@ -80,7 +77,9 @@ def prepare(
     records = read_records(recipe.data) if recipe.data else starter.python_reference()
     held_out = read_records(recipe.validation_data) if recipe.validation_data else None
 
-    base = None if recipe.model is None else fetch_model(recipe.model, commit or recipe.revision)
+    base = None
+    if recipe.model is not None:
+        base = BaseModel(fetch_model(recipe.model, commit or recipe.revision))
 
     mx.random.seed(recipe.seed)
     with tempfile.TemporaryDirectory(prefix="plait-") as workspace:
@@ -132,7 +131,10 @@ def _make_trainable(model: Decoder, recipe: Recipe) -> None:
         if model.config.packing is not None:
             raise InputError(f"{recipe.model} is quantized; leave out --full to train an adapter")
         _check_memory(model)
-        model.set_dtype(mx.float32)
+        # The product copies those that are float32 already, so that none depends on its file.
+        model.apply(lambda weight: weight.astype(mx.float32) * 1)
+        mx.eval(model.parameters())
+        mapped_weights.release(model)
 
 
 def _check_memory(model: Decoder) -> None:

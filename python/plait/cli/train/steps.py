@@ -21,18 +21,25 @@ def run_steps(job: Job, trainer: Trainer, history: History, saver: Saver, stop: 
     batches = batcher.shuffled_forever(recipe.seed, start=done * recipe.accumulate)
     validation = Batcher(job.validation, min(recipe.batch_size, len(job.validation) or 1))
 
+    def validate() -> float:
+        loss = trainer.evaluate(validation.one_pass())
+        job.check_weights()
+        return loss
+
     with Display(recipe.steps, history) as display:
         if job.validation and not done:
-            display.validation(trainer.evaluate(validation.one_pass()))
+            display.validation(validate())
         for step in range(done + 1, recipe.steps + 1):
             start, sent = time.perf_counter(), mx.distributed.bytes_sent()
             taken = list(islice(batches, recipe.accumulate))
             result = trainer.step(taken)
+            # A process that raises here ends the job before the others have agreed to save.
+            job.check_weights()
             display.step(result, time.perf_counter() - start, mx.distributed.bytes_sent() - sent)
 
             is_last = step == recipe.steps
             if job.validation and (is_last or step % (recipe.validate_every or recipe.steps) == 0):
-                display.validation(trainer.evaluate(validation.one_pass()))
+                display.validation(validate())
             own_signal = stop.signal_number or (signal.SIGPIPE if display.is_closed else 0)
             # Neither clocks nor signals reach all the processes at the same step.
             wishes = [own_signal, int(saver.is_due(step))]
