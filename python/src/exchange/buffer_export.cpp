@@ -1,6 +1,7 @@
 // Lending an array's memory to Python, read-only, through the buffer protocol.
 //
 // PyTorch writes to a buffer although it is read-only, so memory that another array uses is copied.
+#include <algorithm>
 #include <exception>
 #include <memory>
 
@@ -49,6 +50,16 @@ bool is_sole_user(const Array& array) {
   return array.value().use_count() <= 2 && array.value()->storage()->buffer.use_count() == 1;
 }
 
+/// A copy with the array's own strides, unless it would have to include gaps.
+ArrayData strided_copy_of(const Array& array) {
+  ArrayData data = array.data();
+  const auto [begin, end] = byte_reach({array.dtype(), array.shape(), data.strides});
+  if (array.size() == 0 || end - begin > array.nbytes()) return copy_of(array);
+  const auto copy = std::make_shared<const Buffer>(static_cast<std::size_t>(end - begin));
+  std::copy(data.first + begin, data.first + end, copy->data());
+  return {copy->data() - begin, std::move(data.strides), copy};
+}
+
 /// `array` is a handle of its own, since evaluating may repoint the Python object.
 void lend(const Array& array, Py_buffer& view, int flags) {
   const auto wants = [flags](int request) { return (flags & request) == request; };
@@ -63,7 +74,11 @@ void lend(const Array& array, Py_buffer& view, int flags) {
                           !wants(PyBUF_F_CONTIGUOUS) && !wants(PyBUF_ANY_CONTIGUOUS);
   // `torch.asarray` and `torch.frombuffer` ask for bare bytes, and always make them writable.
   const bool shares = wants(PyBUF_FORMAT) && (takes_gaps || is_dense) && is_sole_user(array);
-  loan->data = shares ? array.data() : copy_of(array);
+  if (shares) {
+    loan->data = array.data();
+  } else {
+    loan->data = takes_gaps ? strided_copy_of(array) : copy_of(array);
+  }
   view.itemsize = size_of(array.dtype());
   loan->shape.assign(array.shape().begin(), array.shape().end());
   for (const auto stride : loan->data.strides) loan->strides.push_back(stride * view.itemsize);
