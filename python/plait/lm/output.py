@@ -30,9 +30,14 @@ def check_format_version(folder: Path) -> None:
         require_version(Settings.read(folder / MANIFEST), FORMAT_VERSION)
 
 
+def written_files(folder: Path) -> list[str]:
+    """Plait's names in a new folder. macOS adds hidden ones, which change and are not copied."""
+    return sorted(name for name in os.listdir(folder) if not name.startswith("."))
+
+
 def write_manifest(folder: Path, details: dict[str, Any]) -> None:
     """Declares the files that are now in `folder` to be a result."""
-    files = sorted(os.listdir(folder))
+    files = written_files(folder)
     # With this, no two results have the same manifest.
     crc32 = checksum(folder / name for name in files if _is_weights(name))
     header = {"format_version": FORMAT_VERSION, "files": files, "weights_crc32": crc32}

@@ -9,7 +9,7 @@ from typing import Any
 from plait.lm.disk import checksum
 from plait.lm.errors import InputError
 from plait.lm.json_files import write_json
-from plait.lm.output import MANIFEST, has_result, is_published, require_version
+from plait.lm.output import MANIFEST, has_result, is_published, require_version, written_files
 from plait.lm.settings import Settings
 
 FORMAT_VERSION = 1
@@ -48,7 +48,7 @@ class SavedRun:
         write_json(folder / _RUN_FILE, asdict(self))
         files = {
             path.name: {"bytes": path.stat().st_size, "crc32": checksum([path])}
-            for path in sorted(folder.iterdir())
+            for path in map(folder.joinpath, written_files(folder))
         }
         write_json(folder / _INDEX_FILE, {"format_version": FORMAT_VERSION, "files": files})
 

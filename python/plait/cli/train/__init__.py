@@ -44,7 +44,8 @@ def _refuse_model_as_output(options: argparse.Namespace) -> None:
         model, out = Path(os.path.expanduser(options.model)).resolve(), options.out.resolve()
         if out.is_dir() and model.is_dir() and out.samefile(model):
             raise InputError(f"--out {options.out} is the model being trained; choose another")
-        if model in checkpoints_in(out):
+        # Two spellings can name one folder, as on a Mac, whose names ignore case.
+        if model.is_dir() and any(map(model.samefile, checkpoints_in(out))):
             raise InputError(f"--out {options.out} holds the model being trained; choose another")
 
 

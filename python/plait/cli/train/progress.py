@@ -158,6 +158,7 @@ class Display:
         try:
             yield
         except OSError as error:
-            if error.errno not in (errno.EPIPE, errno.EIO):
+            # The last is macOS's answer for a terminal that has been closed.
+            if error.errno not in (errno.EPIPE, errno.EIO, errno.ENXIO):
                 raise
             self.is_closed = True
