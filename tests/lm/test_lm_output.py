@@ -4,6 +4,8 @@ import errno
 import fcntl
 import os
 import shutil
+import socket
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -17,6 +19,7 @@ from training_runs import (
     plait,
 )
 
+from plait.cli.train import saving
 from plait.lm import Tokenizer, disk, run_folder
 from plait.lm.run_folder import claim
 
@@ -180,3 +183,35 @@ def test_a_tokenizer_is_saved_through_a_link_and_whole_or_not_at_all(monkeypatch
     Tokenizer("model").save("out")
     assert target.read_bytes() == Path("model/tokenizer.json").read_bytes()
     assert (link.is_symlink(), target.stat().st_mode & 0o777) == (True, 0o600)
+
+
+def test_a_folder_has_one_run_at_a_time_where_there_are_no_locks(monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.ENOLCK, "No locks available")
+
+    monkeypatch.setattr(fcntl, "flock", refuse)
+    with claim(Path("a/run")):
+        assert "another run is using a/run" in plait(RUN, 1).errors
+    marker = Path("a/run/.plait-lock-owner")
+    marker.parent.mkdir(parents=True, exist_ok=True)
+    with subprocess.Popen(["true"]) as ended:
+        marker.write_text(f"another-machine {ended.pid}")
+    assert f"If that run has ended, remove {marker}" in plait(RUN, 1).errors
+    marker.write_text(f"{socket.gethostname()} {ended.pid}")
+    plait(RUN)
+    assert not marker.exists()
+
+
+def test_the_hidden_files_that_macos_adds_are_no_part_of_a_checkpoint(monkeypatch):
+    """It keeps extended attributes in such files, on a disk that has none of its own."""
+    save = saving.save_adapter
+
+    def save_with_attributes(model, folder, *base):
+        save(model, folder, *base)
+        (folder / "._adapter_model.safetensors").write_text("attributes")
+
+    monkeypatch.setattr(saving, "save_adapter", save_with_attributes)
+    plait(RUN, stop_at=1)
+    Path("a/run/checkpoint-1/._adapter_model.safetensors").unlink()
+    plait(f"{RUN} --resume")
+    assert "._" not in Path("a/run/plait.json").read_text()

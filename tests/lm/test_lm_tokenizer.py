@@ -189,3 +189,16 @@ def test_the_public_names_are_those_of_the_manual():
 def test_the_settings_place_spaces_and_add_special_tokens(tmp_path, settings, expected):
     write_sentencepiece_tokenizer(tmp_path, **settings)
     assert Tokenizer(tmp_path).encode("hi</s>hi<a>") == expected
+
+
+@pytest.mark.parametrize("before", ["", "b", "b b"])
+def test_a_seam_in_a_long_repetitive_word_changes_no_token(tmp_path, monkeypatch, before):
+    pieces = ["b", " ", "a", "aa", "aaaa"]
+    merges = [("a", "a"), ("aa", "aa")]
+    whole = tokenizers.Tokenizer(
+        tokenizers.models.BPE({p: n for n, p in enumerate(pieces)}, merges)
+    )
+    whole.save(str(tmp_path / "tokenizer.json"))
+    monkeypatch.setattr("plait.lm.vocabulary._PIECE_CHARACTERS", 2**13)
+    text = before + "a" * 20_001 + " ab" * 9000
+    assert Tokenizer(tmp_path).encode(text) == whole.encode(text).ids

@@ -1,4 +1,4 @@
-"""What keeping files safe asks of the system: flushing, replacing, checksums, a lock."""
+"""What keeping files safe asks of the system: flushing, replacing and checksums."""
 
 import errno
 import fcntl
@@ -13,7 +13,7 @@ from pathlib import Path
 
 _BLOCK_BYTES = 2**20
 # What file systems answer that cannot lock a file, or flush a folder.
-_UNSUPPORTED = (
+UNSUPPORTED = (
     errno.EINVAL,
     errno.ENOLCK,
     errno.ENOSYS,
@@ -84,27 +84,9 @@ def checksum(paths: Iterable[Path]) -> int:
 
 
 @contextmanager
-def locked(path: Path) -> Iterator[None]:
-    """Holds a lock file, or raises `BlockingIOError`. The lock of a process ends when it does."""
-    while True:
-        with path.open("ab") as file:
-            with _where_supported():
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            # The last holder may have removed the file since it was opened here.
-            if not path.exists() or not os.path.samestat(path.stat(), os.fstat(file.fileno())):
-                continue
-            try:
-                yield
-            finally:
-                with suppress(OSError):
-                    path.unlink()
-            return
-
-
-@contextmanager
 def _where_supported() -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if error.errno not in _UNSUPPORTED:
+        if error.errno not in UNSUPPORTED:
             raise

@@ -9,8 +9,9 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from plait.lm import output
-from plait.lm.disk import flush, locked
+from plait.lm.disk import flush
 from plait.lm.errors import InputError
+from plait.lm.lock import LockedError, locked
 from plait.lm.saved_run import checkpoint_path, checkpoints_in
 
 DEFAULT_PARENT = Path("plait-runs")
@@ -54,9 +55,10 @@ def claim(path: Path | None) -> Iterator["RunFolder"]:
                 path = _make_default_folder()
                 stack.callback(_remove_if_empty, path)
             stack.enter_context(locked(path / _LOCK))
-        except BlockingIOError:
+        except LockedError as error:
+            advice = f". If that run has ended, remove {error.marker}" if error.marker else ""
             raise InputError(
-                f"another run is using {path}; stop it, or choose another --out"
+                f"another run is using {path}; stop it, or choose another --out{advice}"
             ) from None
         except OSError as error:
             raise InputError(f"cannot write in {target}: {error.strerror}") from None

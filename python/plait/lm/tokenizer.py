@@ -37,7 +37,7 @@ class Tokenizer:
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         self._folder = Path(folder)
-        self._follows_settings = True
+        self._is_first_release = False
 
     def encode(self, text: str, *, add_special_tokens: bool = True) -> list[int]:
         """The ids of `text`, by default with those that the model puts around a text."""
@@ -124,12 +124,15 @@ class Tokenizer:
         if not os.path.lexists(path):
             raise InputError(f"{self._folder} has no tokenizer.json, so the model cannot read text")
         settings = self._settings
-        if self._follows_settings:
+        if not self._is_first_release:
             token_map, config = map(self._read_if_present, (_TOKEN_MAP_FILE, "config.json"))
             amendments = read_amendments(settings, token_map, config)
         else:
             amendments = Amendments(added_if_absent=numbered_tokens(settings))
-        return Vocabulary(path, amendments, split_special=settings.flag("split_special_tokens"))
+        split_special = settings.flag("split_special_tokens")
+        return Vocabulary(
+            path, amendments, split_special=split_special, checks_seams=not self._is_first_release
+        )
 
     @cached_property
     def _template(self) -> ChatTemplate:
@@ -167,9 +170,9 @@ def hold_files(tokenizer: Tokenizer) -> None:
     _ = tokenizer._files
 
 
-def ignore_settings(tokenizer: Tokenizer) -> None:
+def split_as_first_release(tokenizer: Tokenizer) -> None:
     """Makes an unused tokenizer split text as Plait 0.1.0 did, whose runs go on with their ids."""
-    tokenizer._follows_settings = False
+    tokenizer._is_first_release = True
 
 
 def repetition_penalty(tokenizer: Tokenizer) -> float:

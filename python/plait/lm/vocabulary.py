@@ -36,8 +36,10 @@ class Amendments:
 class Vocabulary:
     """The tokenizer in the file at `path`."""
 
-    def __init__(self, path: Path, amendments: Amendments, *, split_special: bool) -> None:
-        self._path = path
+    def __init__(
+        self, path: Path, amendments: Amendments, *, split_special: bool, checks_seams: bool
+    ) -> None:
+        self._path, self._checks_seams = path, checks_seams
         text = read_model_text(path, MAX_TOKENIZER_BYTES)
         with self._library_errors():
             self._backend = backend = tokenizers.Tokenizer.from_str(text)
@@ -59,11 +61,7 @@ class Vocabulary:
         """Each id, and the index of the character after it (0 for one put around the text)."""
         check_unicode(text, "the text")
         done = 0
-        for start in range(0, len(text) or 1, _PIECE_CHARACTERS):
-            stop, origin = start + _PIECE_CHARACTERS, max(start - _CONTEXT_CHARACTERS, 0)
-            piece = text[origin : stop + _CONTEXT_CHARACTERS]
-            with self._library_errors():
-                encoding = self._backend.encode(piece, add_special_tokens=add_special_tokens)
+        for start, stop, origin, encoding in self._pieces(text, add_special_tokens):
             is_first, is_last = start == 0, stop >= len(text)
             seam, is_before_text = done, True
             for token, (_, end), sequence in zip(
@@ -78,6 +76,40 @@ class Vocabulary:
                 if (is_first or origin + end > seam) and (is_last or origin + end <= stop):
                     done = origin + end
                     yield token, done
+
+    def _pieces(self, text: str, add_special_tokens: bool) -> Iterator[tuple[int, int, int, Any]]:
+        """Each piece's start and stop, the origin of its offsets, and its encoding."""
+        start, length = 0, _PIECE_CHARACTERS
+        while start < (len(text) or 1):
+            stop, origin = start + length, max(start - _CONTEXT_CHARACTERS, 0)
+            encoding = self._encode(text[origin : stop + _CONTEXT_CHARACTERS], add_special_tokens)
+            if stop >= len(text) or self._is_clean_seam(text, stop, encoding, origin):
+                yield start, stop, origin, encoding
+                start, length = stop, _PIECE_CHARACTERS
+            else:
+                length *= 2
+
+    def _is_clean_seam(self, text: str, seam: int, encoding: Any, origin: int) -> bool:
+        """Whether the tokens around `seam` stay the same when read from the next piece's origin.
+
+        In a long, repetitive word they depend on where the word began.
+        """
+        if not self._checks_seams:
+            return True
+
+        def around_seam(encoding: Any, origin: int) -> list[tuple[int, int]]:
+            ends = (origin + end for _, end in encoding.offsets)
+            pairs = zip(encoding.ids, ends, strict=True)
+            return [pair for pair in pairs if abs(pair[1] - seam) <= _CONTEXT_CHARACTERS // 2]
+
+        start = max(seam - _CONTEXT_CHARACTERS, 0)
+        again = self._encode(text[start : seam + 2 * _CONTEXT_CHARACTERS + 1], False)
+        near = around_seam(encoding, origin)
+        return bool(near) and near == around_seam(again, start)
+
+    def _encode(self, text: str, add_special_tokens: bool) -> Any:
+        with self._library_errors():
+            return self._backend.encode(text, add_special_tokens=add_special_tokens)
 
     def decode(self, ids: Sequence[int], skip_special_tokens: bool) -> str:
         ids = list(ids)

@@ -20,7 +20,7 @@ from plait.lm.generation import check_vocabulary
 from plait.lm.lora import add_lora
 from plait.lm.quantization import quantize_model
 from plait.lm.records import Record, read_records
-from plait.lm.tokenizer import hold_files, ignore_settings
+from plait.lm.tokenizer import hold_files, split_as_first_release
 from plait.utils import tree_flatten
 
 _VALIDATION_BATCHES = 8
@@ -93,7 +93,7 @@ def prepare(
             dtype = getattr(mx, recipe.dtype) if recipe.dtype else None
             subject = open_checkpoint(base.folder, dtype, expert_group)
         if not tokenizer_settings:
-            ignore_settings(subject.tokenizer)
+            split_as_first_release(subject.tokenizer)
         _make_trainable(subject.model, recipe)
         recipe = _fit_length(recipe, subject.model, is_length_given)
         training, validation = _split(recipe, subject, records, held_out, today)
