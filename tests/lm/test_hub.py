@@ -78,6 +78,7 @@ def test_a_model_is_downloaded_once_and_then_needs_no_hub(hub):
         ("/resolve/", replying(403, {"X-Error-Code": "GatedRepo"}), TOKEN, "it is gated"),
         ("/resolve/", replying(403, body=b"Not here"), {}, "refused the request (HTTP 403)"),
         ("", replying(403, body=b"Not here"), {}, "refused the request (HTTP 403: Not here)"),
+        ("", replying(404), {}, "no such model, or no revision 'main' of it"),
         ("", replying(503), {}, "the Hub is failing (HTTP 503)"),
         ("", replying(200, body=b"<html>Sign in</html>"), {}, "does not answer as the Hub does"),
         ("", replying(200, body=b'{"ok": true}'), {}, "does not answer as the Hub does"),

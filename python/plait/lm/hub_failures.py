@@ -56,6 +56,9 @@ def _refusal(error: errors.HfHubHTTPError, revision: str) -> str:
         return f"the Hub has no revision {revision!r} of it; give a revision that it has"
     if isinstance(error, errors.RepositoryNotFoundError) or status == 401:
         return "the Hub has no such model that you can see; if it is private, set HF_TOKEN"
+    # A mirror may not say which of the two it lacks.
+    if status == 404 and "/revision/" in error.response.request.url.path:
+        return f"the Hub has no such model, or no revision {revision!r} of it"
     if status == 429:
         return f"the Hub's rate limit is reached (HTTP 429{said}); {_when_to_retry(error)}"
     if status >= 500:
