@@ -13,17 +13,16 @@ from plait.lm.errors import InputError, describe
 from plait.lm.files import read_model_bytes, read_model_text
 from plait.lm.json_files import MAX_SETTINGS_BYTES
 from plait.lm.settings import Settings
-from plait.lm.tokenizer_settings import numbered_tokens, read_amendments
+from plait.lm.tokenizer_settings import TOKEN_MAP_FILE, numbered_tokens, read_amendments
 from plait.lm.vocabulary import MAX_TOKENIZER_BYTES, Amendments, Vocabulary, check_unicode
 
 _TEMPLATE_FILE = "chat_template.jinja"
 _SETTINGS_FILE = "tokenizer_config.json"
-_TOKEN_MAP_FILE = "special_tokens_map.json"
 # Transformers writes these two for every tokenizer.
 MAIN_TOKENIZER_FILES = ("tokenizer.json", _SETTINGS_FILE)
 TOKENIZER_FILES = (
     *MAIN_TOKENIZER_FILES,
-    _TOKEN_MAP_FILE,
+    TOKEN_MAP_FILE,
     _TEMPLATE_FILE,
     "generation_config.json",
 )
@@ -125,8 +124,7 @@ class Tokenizer:
             raise InputError(f"{self._folder} has no tokenizer.json, so the model cannot read text")
         settings = self._settings
         if not self._is_first_release:
-            token_map, config = map(self._read_if_present, (_TOKEN_MAP_FILE, "config.json"))
-            amendments = read_amendments(settings, token_map, config)
+            amendments = read_amendments(settings, self._read_if_present)
         else:
             amendments = Amendments(added_if_absent=numbered_tokens(settings))
         split_special = settings.flag("split_special_tokens")
@@ -152,7 +150,7 @@ class Tokenizer:
     @cached_property
     def _special_tokens(self) -> dict[str, str]:
         tokens = {}
-        for settings in (self._read_if_present(_TOKEN_MAP_FILE), self._settings):
+        for settings in (self._read_if_present(TOKEN_MAP_FILE), self._settings):
             for name, value in settings.values.items():
                 content = value.get("content") if isinstance(value, dict) else value
                 if name.endswith("_token") and isinstance(content, str):

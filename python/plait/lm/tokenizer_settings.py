@@ -1,5 +1,6 @@
 """What a tokenizer's other files add to `tokenizer.json`, read as Transformers 5 reads them."""
 
+from collections.abc import Callable
 from typing import Any
 
 import tokenizers
@@ -8,14 +9,15 @@ from plait.lm.errors import describe
 from plait.lm.settings import Settings
 from plait.lm.vocabulary import Amendments, check_unicode
 
+TOKEN_MAP_FILE = "special_tokens_map.json"
 # A token that the vocabulary lacks gets the next id, so the order matters.
 _ROLES = tuple(f"{role}_token" for role in ("bos", "eos", "unk", "sep", "pad", "cls", "mask"))
 
 
-def read_amendments(settings: Settings, token_map: Settings, config: Settings) -> Amendments:
-    """From `tokenizer_config.json`, `special_tokens_map.json` and `config.json`."""
-    special = _special_tokens(settings, token_map)
-    return Amendments(numbered_tokens(settings), special, _prepend_scheme(settings, config))
+def read_amendments(settings: Settings, read: Callable[[str], Settings]) -> Amendments:
+    """`settings` are those of `tokenizer_config.json`, and `read` gives another file's by name."""
+    special = _special_tokens(settings, read(TOKEN_MAP_FILE))
+    return Amendments(numbered_tokens(settings), special, _prepend_scheme(settings, read))
 
 
 def numbered_tokens(settings: Settings) -> list[Any]:
@@ -48,11 +50,11 @@ def _special_tokens(settings: Settings, token_map: Settings) -> list[Any]:
     return [*filter(None, by_role.values()), *others]
 
 
-def _prepend_scheme(settings: Settings, config: Settings) -> str | None:
+def _prepend_scheme(settings: Settings, read: Callable[[str], Settings]) -> str | None:
     """Where Llama's SentencePiece tokenizer puts a space before a text. None for any other."""
-    name = settings.get("tokenizer_class", config.get("tokenizer_class"))
-    is_llama = config.get("model_type", "llama") == "llama"
-    if not is_llama or name not in ("LlamaTokenizer", "LlamaTokenizerFast"):
+    if settings.get("tokenizer_class") not in ("LlamaTokenizer", "LlamaTokenizerFast"):
+        return None
+    if read("config.json").get("model_type", "llama") != "llama":
         return None
     if not settings.flag("add_prefix_space", True):
         return "never"
