@@ -1,6 +1,7 @@
 """Random numbers: their distributions, their keys, and the numbers that MLX gives."""
 
 import math
+import threading
 import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -214,6 +215,48 @@ def test_each_thread_has_its_own_global_key():
     assert on_a_new_thread(lambda: random.bits((4,)).tolist()) not in expected
     assert on_a_new_thread(lambda: seeded(0)) == expected[0]
     assert random.bits((4,)).tolist() == expected[1]
+
+
+def draw():
+    return tuple(random.bits((2,)).tolist())
+
+
+def test_a_seed_holds_in_threads_whichever_one_draws():
+    def run(seed, workers):
+        random.seed(seed)
+        return [draw(), *(worker(draw) for worker in workers)]
+
+    with ThreadPoolExecutor(1) as pool:
+        lasting = [lambda function: pool.submit(function).result()] * 3
+        expected = run(5, lasting)
+        assert run(5, lasting) == run(5, [on_a_new_thread] * 3) == expected
+        assert len({*expected, *run(6, lasting)}) == 8
+
+
+def test_a_seeded_worker_draws_the_same_compiled_and_can_go_back():
+    def twice(function):
+        random.seed(1)
+        return on_a_new_thread(lambda: [function().item(), function().item()])
+
+    def again():
+        key, first = random.state[0], [draw(), draw()]
+        random.state[0] = key
+        return first == [draw(), draw()]
+
+    assert twice(mx.compile(lambda: random.uniform())) == twice(random.uniform)
+    assert on_a_new_thread(again)
+
+
+@pytest.mark.parametrize("prepare", [lambda function: function, mx.compile])
+def test_threads_that_draw_at_once_never_draw_the_same(prepare):
+    barrier, bits = threading.Barrier(4), prepare(lambda: random.bits((2,)))
+
+    def many(_):
+        barrier.wait()
+        return [tuple(bits().tolist()) for _ in range(200)]
+
+    with ThreadPoolExecutor(4) as pool:
+        assert len({each for some in pool.map(many, range(4)) for each in some}) == 800
 
 
 def test_what_the_key_of_an_ended_thread_holds_is_freed():

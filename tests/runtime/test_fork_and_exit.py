@@ -43,6 +43,22 @@ def test_workers_that_are_forked_after_work_can_work():
 
 
 @in_new_process
+def test_each_child_draws_other_numbers_which_follow_from_the_seed():
+    def drawn_in_child():
+        receiver, sender = multiprocessing.Pipe(duplex=False)
+        check_in_child(lambda: sender.send(mx.random.uniform().item()))
+        return receiver.recv()
+
+    def run():
+        mx.random.seed(0)
+        return [drawn_in_child(), drawn_in_child(), mx.random.uniform().item()]
+
+    numbers = run()
+    assert len(set(numbers)) == 3
+    assert run() == numbers
+
+
+@in_new_process
 def test_the_child_can_finish_or_interrupt_what_another_thread_was_evaluating():
     shared = mx.ones((512, 512)) + 1
     loop = endless(shared)

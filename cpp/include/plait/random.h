@@ -15,7 +15,8 @@ namespace plait::random {
 using OptionalKey = std::optional<Array>;
 
 Array key(std::uint64_t seed);
-/// Sets the global key. Each thread has its own, which is random until that thread sets it.
+/// Sets this thread's global key. The threads that have set none then share another stream from
+/// the same seed.
 void seed(std::uint64_t seed);
 /// `count` independent keys, as the rows of an array.
 Array split(const Array& key, std::int64_t count = 2);

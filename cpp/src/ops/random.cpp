@@ -138,7 +138,7 @@ Array key(std::uint64_t seed) {
   return Array::from({static_cast<std::uint32_t>(seed >> 32), static_cast<std::uint32_t>(seed)});
 }
 
-void seed(std::uint64_t seed) { set_global_key(key(seed)); }
+void seed(std::uint64_t seed) { seed_global_key(key(seed), seed); }
 
 Array split(const Array& key, std::int64_t count) {
   require_not_negative("split", "the number of keys", count);
