@@ -2,6 +2,9 @@
 // the CPU's give, within rounding.
 #pragma once
 
+// A fused region must round a product before it adds to it, as two kernels would.
+#pragma METAL fp contract(off)
+
 #include "complex_math.h"
 #include "integer_math.h"
 #include "real_math.h"

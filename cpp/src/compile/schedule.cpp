@@ -8,20 +8,21 @@
 namespace plait {
 namespace {
 
-/// Whether a tiny change of an operand can change the result by much, or must show in a cast.
-bool needs_exact_operands(const Map& map) {
+/// Whether the op's half-precision result, worked out in float32, needs no rounding.
+bool is_exact(ElementOp op) {
   using enum ElementOp;
-  constexpr std::array jumping = {Cast, Floor, Ceil, Rint, Sign, FloorDivide, Remainder};
-  return map.dtype == Dtype::Bool || std::ranges::count(jumping, map.op) > 0;
+  constexpr std::array exact = {Copy,  Cast, Select, Negative, Abs,    Sign,
+                                Floor, Ceil, Rint,   Maximum,  Minimum};
+  return std::ranges::count(exact, op) > 0;
 }
 
-/// Whether a half-precision result must be rounded before its group goes on with it. A test for
-/// overflow, for one, has to see what is stored, not the float32 that it came from.
-bool must_be_rounded(const Graph& graph, const Group& group, ValueId value, bool is_stored) {
-  return is_half(graph.types[value].dtype) && std::ranges::any_of(group, [&](std::size_t member) {
-           const Equation& reader = graph.equations[member];
-           return std::ranges::count(reader.inputs, value) > 0 &&
-                  (is_stored || needs_exact_operands(std::get<Map>(reader.primitive)));
+/// Whether the equation's result must be rounded before its group goes on with it. A program holds
+/// half precision in float32, but each op has to see what it would if its operands were stored.
+bool must_be_rounded(const Graph& graph, const Group& group, const Equation& equation) {
+  const Map& map = std::get<Map>(equation.primitive);
+  return is_half(map.dtype) && !is_exact(map.op) &&
+         std::ranges::any_of(group, [&](std::size_t member) {
+           return std::ranges::count(graph.equations[member].inputs, equation.outputs[0]) > 0;
          });
 }
 
@@ -62,7 +63,7 @@ Task program_task(const Graph& graph, const Group& group, const Uniforms& unifor
     const Map& map = std::get<Map>(equation.primitive);
     const ValueId result = equation.outputs[0];
     add(map, equation.inputs, result);
-    if (map.op != ElementOp::Cast && must_be_rounded(graph, group, result, is_shared[result])) {
+    if (must_be_rounded(graph, group, equation)) {
       add({ElementOp::Cast, map.dtype}, {result}, result);
     }
     if (is_shared[result]) {

@@ -34,8 +34,16 @@ std::optional<Scalar> uniform_result(const Equation& equation, const Uniforms& u
   return std::nullopt;
 }
 
-/// Runs an elementwise op on constants with the CPU's own kernel, so that folding it cannot change
-/// the result by more than the devices differ.
+/// Whether the default device gives the same bits for the op as the CPU, which folds it.
+bool can_fold(ElementOp op, Dtype operands) {
+  using enum ElementOp;
+  constexpr std::array correctly_rounded = {Cast,     Select,   Negative, Add,
+                                            Subtract, Multiply, Divide};
+  return default_device() == Device::Cpu || !is_inexact(operands) ||
+         (!is_complex(operands) && std::ranges::count(correctly_rounded, op) > 0);
+}
+
+/// Runs an elementwise op on constants with the CPU's own kernel.
 Scalar fold(const Map& map, std::vector<Program::Constant> operands) {
   const int count = static_cast<int>(operands.size());
   Program::Instruction instruction{map.op, map.dtype, {}};
@@ -154,7 +162,7 @@ class Simplifier final : private Rewriter {
         constants.push_back({*value, graph_.types[input].dtype});
       }
     }
-    if (constants.size() == inputs.size()) {
+    if (constants.size() == inputs.size() && can_fold(map.op, constants.back().dtype)) {
       const Literal literal{fold(map, std::move(constants)), map.dtype};
       return add_one(Broadcast{type.shape}, {add_one(literal, {}, {{}, map.dtype})}, type);
     }
@@ -162,22 +170,7 @@ class Simplifier final : private Rewriter {
     const bool multiplies = map.op == ElementOp::Multiply;
     if ((multiplies || map.op == ElementOp::Divide) && is_one(inputs[1])) return inputs[0];
     if (multiplies && is_one(inputs[0])) return inputs[1];
-    if (map.op != ElementOp::Add) return std::nullopt;
-    const auto sum = scatter_onto(inputs[0], inputs[1]);
-    return sum ? sum : scatter_onto(inputs[1], inputs[0]);
-  }
-
-  /// The gradient of a lookup is updates added to zeros. They can go straight onto a running total.
-  std::optional<ValueId> scatter_onto(ValueId total, ValueId term) {
-    const Equation* producer = producer_of(term);
-    const auto* scatter =
-        producer != nullptr ? std::get_if<Scatter>(&producer->primitive) : nullptr;
-    if (scatter == nullptr || scatter->mode != ScatterMode::Add ||
-        uniforms_[producer->inputs[0]] != Scalar(0.0)) {
-      return std::nullopt;
-    }
-    return add_one(Scatter(*scatter), {total, producer->inputs[1], producer->inputs[2]},
-                   graph_.types[total]);
+    return std::nullopt;
   }
 
   /// Merges views that undo each other, which would otherwise keep their neighbours from fusing.

@@ -8,7 +8,8 @@
 
 namespace plait::cpu {
 
-/// What a link does to the running value. The last two take it as their right operand.
+/// What a link does to the running value. SubtractFrom and DivideInto take it as their right
+/// operand. The last three round it to half precision, and it stays in float32.
 enum class LinkOp : std::uint8_t {
   Add,
   Subtract,
@@ -16,7 +17,12 @@ enum class LinkOp : std::uint8_t {
   Divide,
   Square,
   SubtractFrom,
-  DivideInto
+  DivideInto,
+  RoundToFloat16,
+  RoundToBFloat16,
+  /// Quicker, for the result of arithmetic on bfloat16. If that is NaN it has the payload of an
+  /// operand or none, so its low bits are zero and it needs no care.
+  RoundArithmeticToBFloat16
 };
 
 inline constexpr int most_links = 8;

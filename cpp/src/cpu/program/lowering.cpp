@@ -154,7 +154,7 @@ class Lowering {
   void end_chain(Value& value) {
     const Chain chain = std::exchange(value.chain, {});
     if (chain.length == 0) return;
-    if (chain.length == 1) {
+    if (chain.length == 1 && chain.opening != ElementOp::Cast) {
       value.working = compute(element_routine(chain.opening, Dtype::Float32), Dtype::Float32,
                               chain.operands, nanoseconds_to_move);
       return;
@@ -194,6 +194,17 @@ class Lowering {
     return chain;
   }
 
+  /// Rounds a half-precision value that varies, without leaving float32.
+  Chain with_rounding(Value& value) {
+    Chain chain = value.chain;
+    const LinkOp rounding = value.dtype == Dtype::Float16 ? LinkOp::RoundToFloat16
+                            : chain.length > 0            ? LinkOp::RoundArithmeticToBFloat16
+                                                          : LinkOp::RoundToBFloat16;
+    if (chain.length == 0) chain = {ElementOp::Cast, {}, working(value)};
+    chain.links[chain.length++] = {rounding, chain.first};
+    return chain;
+  }
+
   int stored(Value& value) {
     end_chain(value);
     const int source = value.stored;
@@ -220,8 +231,12 @@ class Lowering {
       end_chain(first);
       return first;
     }
-    if (op == ElementOp::Cast)
+    if (op == ElementOp::Cast) {
+      if (is_half(dtype) && first.dtype == dtype && varies(first)) {
+        return {dtype, none, none, with_rounding(first)};
+      }
       return {dtype, cast(cast(working(first), working_dtype(dtype)), dtype)};
+    }
 
     const int arity = arity_of(op);
     if (const auto chain = extend_chain(op, first, values_[arguments[arity - 1]])) {

@@ -8,6 +8,20 @@ namespace {
 /// Enough that choosing a link's op costs little beside doing it.
 constexpr int strip_vectors = register_count / 2;
 
+Floats rounded_to_float16(Floats x) { return widen_float16(narrow_to_float16(x)); }
+
+// These round as `narrow_to_bfloat16` does, but the bits stay in their lanes.
+
+Floats arithmetic_rounded_to_bfloat16(Floats x) {
+  const auto bits = bit_cast<Words>(x);
+  return bit_cast<Floats>((bits + 0x7fffU + ((bits >> 16) & 1U)) & 0xffff0000U);
+}
+
+Floats rounded_to_bfloat16(Floats x) {
+  const Words quiet_nan = (bit_cast<Words>(x) | 0x400000U) & 0xffff0000U;
+  return x != x ? bit_cast<Floats>(quiet_nan) : arithmetic_rounded_to_bfloat16(x);
+}
+
 /// `fetch` gives an operand's vector at an address.
 template <int Vectors, class Fetch>
 [[gnu::always_inline]] inline void run_links(Floats (&values)[Vectors], const ChainCall& call,
@@ -33,14 +47,27 @@ template <int Vectors, class Fetch>
         }
       }
     };
+    const auto apply_alone = [&](const auto& op) __attribute__((always_inline)) {
+#pragma GCC unroll 16
+      for (int vector = 0; vector < Vectors; ++vector) values[vector] = op(values[vector]);
+    };
     switch (link.op) {
       case LinkOp::Add: apply([](Floats x, Floats y) { return x + y; }); break;
       case LinkOp::Subtract: apply([](Floats x, Floats y) { return x - y; }); break;
       case LinkOp::Multiply: apply([](Floats x, Floats y) { return x * y; }); break;
       case LinkOp::Divide: apply([](Floats x, Floats y) { return x / y; }); break;
-      case LinkOp::Square: apply([](Floats x, Floats /*y*/) { return x * x; }); break;
+      case LinkOp::Square: apply_alone([](Floats x) { return x * x; }); break;
       case LinkOp::SubtractFrom: apply([](Floats x, Floats y) { return y - x; }); break;
       case LinkOp::DivideInto: apply([](Floats x, Floats y) { return y / x; }); break;
+      case LinkOp::RoundToFloat16:
+        apply_alone([](Floats x) { return rounded_to_float16(x); });
+        break;
+      case LinkOp::RoundArithmeticToBFloat16:
+        apply_alone([](Floats x) { return arithmetic_rounded_to_bfloat16(x); });
+        break;
+      case LinkOp::RoundToBFloat16:
+        apply_alone([](Floats x) { return rounded_to_bfloat16(x); });
+        break;
     }
   }
 }
