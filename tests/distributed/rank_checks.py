@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 import collective_checks
+import gradient_checks
 import layer_checks
 import order_checks
 import transform_checks
@@ -12,7 +13,7 @@ import plait.core as mx
 
 CHECKS = {
     name: getattr(module, name)
-    for module in (collective_checks, order_checks, transform_checks, layer_checks)
+    for module in (collective_checks, order_checks, transform_checks, gradient_checks, layer_checks)
     for name in vars(module)
     if name.startswith("check_")
 }

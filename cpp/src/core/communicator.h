@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "core/backend.h"
 
@@ -31,6 +32,8 @@ class Communicator {
   virtual ~Communicator() = default;
   virtual int rank() const = 0;
   virtual int size() const = 0;
+  /// For each rank of the group, its rank in the job.
+  virtual const std::vector<int>& members() const = 0;
   /// A kernel that runs on the host, and may throw. Its operands are row-major, and may be empty.
   /// That of a Send has no output, and that of a Receive no input.
   virtual std::unique_ptr<Kernel> prepare(CollectiveKind kind, int peer,

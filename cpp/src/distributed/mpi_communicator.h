@@ -23,7 +23,7 @@ class MpiCommunicator final : public Communicator {
 
   int rank() const override { return rank_; }
   int size() const override { return static_cast<int>(members_.size()); }
-  const std::vector<int>& members() const { return members_; }
+  const std::vector<int>& members() const override { return members_; }
   Channel& channel() const { return channel_; }
 
   std::unique_ptr<Kernel> prepare(CollectiveKind kind, int peer,

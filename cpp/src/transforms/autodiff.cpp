@@ -5,9 +5,11 @@
 #include <unordered_map>
 
 #include "core/error.h"
+#include "graph/communication.h"
 #include "graph/node.h"
 #include "graph/trace.h"
 #include "plait/ops.h"
+#include "transforms/partial_cotangents.h"
 
 namespace plait {
 namespace {
@@ -44,6 +46,27 @@ class Tape {
     }
   }
 
+  /// The gradient of a lookup is updates added to zeros. If the table has a cotangent already, this
+  /// adds them to that instead, and gives true.
+  bool scatter_onto_total(const Operation& lookup, const Array& cotangent) {
+    const auto* gather = std::get_if<Gather>(&lookup.primitive);
+    if (gather == nullptr) return false;
+    auto& total = slots_.at(lookup.inputs[0].value().get()).derivative;
+    if (!total) return false;
+    total = emit(Scatter{gather->axis, ScatterMode::Add}, {*total, lookup.inputs[1], cotangent});
+    return true;
+  }
+
+  BackwardPass backward_pass(std::uint64_t first_serial) const {
+    BackwardPass pass{first_serial};
+    for (const auto& [value, slot] : slots_) {
+      if (!slot.derivative) continue;
+      pass.primals.push_back(slot.array);
+      pass.cotangents.push_back(*slot.derivative);
+    }
+    return pass;
+  }
+
   Derivatives derivatives_of(const Arrays& arrays) const {
     Derivatives derivatives(arrays.size());
     for (std::size_t index = 0; index < arrays.size(); ++index) {
@@ -70,12 +93,7 @@ bool any_present(const Derivatives& derivatives) {
   return std::ranges::any_of(derivatives, [](const auto& item) { return item.has_value(); });
 }
 
-}  // namespace
-
-Linearized pull_back(const Function& function, const Arrays& inputs,
-                     const std::vector<bool>& wanted,
-                     const std::function<Derivatives(const Arrays& outputs)>& seed) {
-  Tape tape(function, inputs, wanted);
+void walk_back(Tape& tape, const Derivatives& seeds) {
   const auto is_active = [&](const Array& array) { return tape.is_active(array); };
   for (const auto& operation : tape.operations()) {
     if (std::holds_alternative<StopGradient>(operation->primitive) ||
@@ -87,24 +105,40 @@ Linearized pull_back(const Function& function, const Arrays& inputs,
     }
   }
 
-  tape.add(tape.outputs(), seed(tape.outputs()));
+  tape.add(tape.outputs(), seeds);
   for (auto step = tape.operations().rbegin(); step != tape.operations().rend(); ++step) {
     const Operation& operation = **step;
     const Arrays outputs = outputs_of(*step);
     const Derivatives cotangents = tape.derivatives_of(outputs);
     if (!any_present(cotangents)) continue;
     const DeviceScope scope(operation.device);
+    if (cotangents[0] && tape.scatter_onto_total(operation, *cotangents[0])) continue;
     std::vector<bool> active(operation.inputs.size());
     std::transform(operation.inputs.begin(), operation.inputs.end(), active.begin(), is_active);
     tape.add(operation.inputs,
              vjp_rule(operation.primitive, {operation.inputs, outputs, cotangents, active}));
   }
+}
+
+}  // namespace
+
+Linearized pull_back(const Function& function, const Arrays& inputs,
+                     const std::vector<bool>& wanted,
+                     const std::function<Derivatives(const Arrays& outputs)>& seed) {
+  Tape tape(function, inputs, wanted);
+  const std::uint64_t start = next_serial();
+  walk_back(tape, seed(tape.outputs()));
+  const auto is_effect = [](const auto& operation) { return communicates(operation->primitive); };
+  if (std::ranges::any_of(tape.operations(), is_effect)) {
+    refuse_partial_cotangents(tape.operations(), tape.backward_pass(start));
+  }
   return {tape.outputs(), tape.derivatives_of(tape.inputs())};
 }
 
 Derivatives pull_back(const Function& function, const VjpArguments& arguments) {
-  const auto seed = [&](const Arrays& /*outputs*/) { return arguments.cotangents; };
-  return pull_back(function, arguments.inputs, arguments.wanted, seed).derivatives;
+  Tape tape(function, arguments.inputs, arguments.wanted);
+  walk_back(tape, arguments.cotangents);
+  return tape.derivatives_of(tape.inputs());
 }
 
 Linearized push_forward(const Function& function, const Arrays& inputs,

@@ -1,11 +1,13 @@
 // In reverse mode, a result that is the same on every rank is one value, not one for each: all
 // ranks are taken to hold its whole cotangent. So a sum hands it on, and a gather takes its block.
+// transforms/partial_cotangents.h refuses the functions in which they do not.
 #include "transforms/collective_rules.h"
 
 #include "core/communicator.h"
 #include "core/sequences.h"
 #include "graph/node.h"
 #include "plait/ops.h"
+#include "transforms/partial_cotangents.h"
 
 namespace plait {
 namespace {
@@ -47,18 +49,22 @@ Derivatives vjp_of(const Collective& collective, const VjpArguments& arguments) 
   const Arrays& inputs = arguments.inputs;
   const Array& cotangent = arguments.cotangents.front().value();
   const ArrayType& type = inputs[0].type();
+  const auto back = [&](const Array& part) { return passed_back(collective, part); };
   switch (collective.kind) {
-    case AllSum: return {cotangent};
+    case AllSum: return {back(cotangent)};
     case AllMax:
-    case AllMin: return {cotangent * share_of_extreme(collective, inputs[0], arguments.outputs[0])};
+    case AllMin:
+      return {back(cotangent) * share_of_extreme(collective, inputs[0], arguments.outputs[0])};
     case AllGather:
-      return {item_of(reshape(cotangent, joined({collective.group->size()}, type.shape)),
+      return {item_of(reshape(back(cotangent), joined({collective.group->size()}, type.shape)),
                       collective.group->rank())};
-    case SumScatter: return {emit_like(collective, AllGather, {cotangent}, type)};
-    case AllToAll: return {emit(collective, {cotangent})};
+    case SumScatter: return {back(emit_like(collective, AllGather, {cotangent}, type))};
+    case AllToAll: return {back(emit(collective, {cotangent}))};
     case ExchangeRows:
-      return {emit_like(collective, ExchangeRows, {cotangent, inputs[2], inputs[1]}, type), {}, {}};
-    case Send: return {cotangent + emit_like(collective, Receive, {cotangent}, type)};
+      return {back(emit_like(collective, ExchangeRows, {cotangent, inputs[2], inputs[1]}, type)),
+              {},
+              {}};
+    case Send: return {cotangent + back(emit_like(collective, Receive, {cotangent}, type))};
     case Receive: break;
   }
   emit_like(collective, Send, {cotangent}, type);
