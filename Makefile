@@ -33,6 +33,7 @@ SKIP_METAL = echo "Skipping the Metal tests: they need Apple silicon, or x86-64 
 FORBID_SKIPS := $(if $(filter true,$(CI)),-p tools.fail_on_skip -rfEs)
 GPU_PYTEST := $(PARALLEL_PYTEST) $(FORBID_SKIPS)
 GPU_SUITES ?= tests/gpu tests/runtime/test_devices.py tests/ops/test_einsum.py \
+	tests/ops/test_attention.py tests/ops/test_convolution_infinities.py \
 	tests/compile/test_compile*.py tests/transforms/test_control_flow.py
 SANITIZED_SUITES ?= $(patsubst %,tests/gpu/test_gpu_%.py,\
 	attention elementwise indexing lines products quantized rows)

@@ -1,6 +1,9 @@
 // What all the attention kernels share: the matrix of one head, and the masking of its scores.
 #pragma once
 
+// The largest score is subtracted from itself, and must give zero however large it is.
+#pragma METAL fp contract(off)
+
 #include "runs.h"
 #include "teams.h"
 
@@ -50,7 +53,12 @@ Heads<T> heads_of(const device T* queries, const device T* keys, const device T*
 
 /// No query up to this one sees a key from the result on.
 inline long keys_seen_by(long query, constant Attending& shape) {
-  return shape.causal ? lesser(query + 1 + shape.keys - shape.queries, shape.keys) : shape.keys;
+  return lesser(query + shape.keys - shape.queries + shape.ahead, shape.keys);
+}
+
+/// No query from this one on sees a key before the result.
+inline long first_key_of(long query, constant Attending& shape) {
+  return max(query + shape.keys - shape.queries + 1 - shape.behind, long(0));
 }
 
 /// The mask's dtype is a value and not a template argument, as all threads take the same branch.
@@ -61,7 +69,10 @@ struct Scoring {
 
   /// The score of a product, or -infinity for a pair that is hidden or does not exist.
   float score(float product, long query, long key) const {
-    if (query >= shape->queries || key >= keys_seen_by(query, *shape)) return -INFINITY;
+    if (query >= shape->queries || key < first_key_of(query, *shape) ||
+        key >= keys_seen_by(query, *shape)) {
+      return -INFINITY;
+    }
     const float scaled = product * shape->scale;
     if (shape->mask_kind == MaskKind::None) return scaled;
     const long at = mask_offset + query * shape->mask_steps.row + key * shape->mask_steps.feature;
@@ -77,6 +88,7 @@ struct Scoring {
   /// The same for a run of keys.
   Run scores(Run products, long query, long first_key) const {
     if (shape->mask_kind == MaskKind::None && query < shape->queries &&
+        first_key >= first_key_of(query, *shape) &&
         first_key + run_length <= keys_seen_by(query, *shape)) {
       return products * shape->scale;
     }

@@ -30,7 +30,8 @@ kernel void attend(const device T* queries [[buffer(0)]], const device T* keys [
   float reference = -INFINITY;
   float own_total = 0.0f;
   const long key_end = keys_seen_by(first_query + attention_rows - 1, shape);
-  for (long first_key = 0; first_key < key_end; first_key += attention_rows) {
+  for (long first_key = first_key_of(first_query, shape); first_key < key_end;
+       first_key += attention_rows) {
     const Run products = tile.dots(held, heads.keys, first_key);
     const Run scores = scoring.scores(products, query, first_key + tile.first_other());
     const float largest = tile.fold_row(largest_of(scores), KeepingLarger{});
@@ -51,10 +52,61 @@ kernel void attend(const device T* queries [[buffer(0)]], const device T* keys [
   }
 }
 
+/// The first step backwards. A tile in which some logsumexp is too large to trust finds its own
+/// from the scores, as `attend_backward` will compute them.
+template <typename T, uint Slabs>
+kernel void split_logsumexp(
+    const device T* queries [[buffer(0)]], const device T* keys [[buffer(1)]],
+    const device T* values [[buffer(2)]], const device uchar* mask [[buffer(3)]],
+    constant Attending& shape [[buffer(4)]], const device float* logsumexp [[buffer(5)]],
+    device SplitLogSumExp* out [[buffer(6)]], constant Renormalising& given [[buffer(7)]],
+    uint2 group [[threadgroup_position_in_grid]], uint simdgroup [[simdgroup_index_in_threadgroup]],
+    uint lane [[thread_index_in_simdgroup]]) {
+  threadgroup AttentionMemory memory;
+  const AttentionTile<Slabs> tile{worker_at(group, simdgroup, lane), &memory};
+  long batch = tile.worker.group;
+  const long first_query =
+      take_digit(batch, blocks_of(shape.queries, attention_rows)) * attention_rows;
+  out += batch * shape.queries;
+  const long head = take_digit(batch, shape.heads);
+  if (batch >= shape.batches) return;
+  logsumexp += head_offset(given.logsumexp_steps, batch, head);
+  const long query = first_query + tile.own_row();
+  const bool writes = query < shape.queries && tile.first_other() == 0;
+
+  bool is_trusted = true;
+  for (long row = first_query; row < lesser(first_query + attention_rows, shape.queries); ++row) {
+    const float size = fabs(logsumexp[row * given.logsumexp_steps.row]);
+    if (size > given.largest_trusted && size != INFINITY) is_trusted = false;
+  }
+  if (is_trusted) {
+    if (writes) out[query] = SplitLogSumExp{logsumexp[query * given.logsumexp_steps.row], 0.0f};
+    return;
+  }
+
+  const Heads<T> heads = heads_of(queries, keys, values, shape, batch, head);
+  const Scoring scoring = scoring_of(mask, shape, batch, head);
+  const HeldRows<Slabs> held = tile.hold(heads.queries, first_query);
+  float largest = -INFINITY;
+  float own_total = 0.0f;
+  const long key_end = keys_seen_by(first_query + attention_rows - 1, shape);
+  for (long first_key = first_key_of(first_query, shape); first_key < key_end;
+       first_key += attention_rows) {
+    const Run products = tile.dots(held, heads.keys, first_key);
+    const Run scores = scoring.scores(products, query, first_key + tile.first_other());
+    const float raised = fmax(largest, tile.fold_row(largest_of(scores), KeepingLarger{}));
+    const float shift = score_shift(raised);
+    own_total = own_total * exp(largest - shift) + sum_of(exp_of(scores - shift));
+    largest = raised;
+  }
+  const float total = tile.fold_row(own_total, Adding{});
+  if (writes) out[query] = SplitLogSumExp{largest, log(total)};
+}
+
 /// Turns the products of one head into the weights that sum to a cotangent.
 struct BackwardWeights {
   Scoring scoring;
-  const device float* logsumexp;
+  const device SplitLogSumExp* logsumexp;
   const device float* delta;
   constant AttendingBackward* backward;
 
@@ -62,7 +114,7 @@ struct BackwardWeights {
   float weight(float product, float response, long query, long key) const {
     const float score = scoring.score(product, query, key);
     if (score == -INFINITY) return 0.0f;
-    const float probability = exp(score - logsumexp[query * backward->logsumexp_steps.row]);
+    const float probability = exp(score - logsumexp[query].level - logsumexp[query].remainder);
     if (backward->wanted == Cotangent::OfValues) return probability;
     return probability * (response - delta[query * backward->delta_steps.row]);
   }
@@ -74,7 +126,7 @@ template <typename T, uint Slabs>
 kernel void attend_backward(
     const device T* queries [[buffer(0)]], const device T* keys [[buffer(1)]],
     const device T* values [[buffer(2)]], const device uchar* mask [[buffer(3)]],
-    constant Attending& shape [[buffer(4)]], const device float* logsumexp [[buffer(5)]],
+    constant Attending& shape [[buffer(4)]], const device SplitLogSumExp* logsumexp [[buffer(5)]],
     const device float* delta [[buffer(6)]], const device T* cotangents [[buffer(7)]],
     device T* out [[buffer(8)]], constant AttendingBackward& backward [[buffer(9)]],
     uint2 group [[threadgroup_position_in_grid]], uint simdgroup [[simdgroup_index_in_threadgroup]],
@@ -91,10 +143,12 @@ kernel void attend_backward(
   const long first_head = take_digit(batch, quotient(shape.heads, head_count)) * head_count;
   if (batch >= shape.batches) return;
 
-  const long first_seeing = shape.causal ? max(first_own + shape.queries - shape.keys, long(0)) : 0;
-  const long other_begin = owns_queries ? 0 : first_seeing;
-  const long other_end =
-      owns_queries ? keys_seen_by(first_own + attention_rows - 1, shape) : shape.queries;
+  const long last_own = first_own + attention_rows - 1;
+  const long shift = shape.queries - shape.keys;  // From a key to the query at its position.
+  const long other_begin = owns_queries ? first_key_of(first_own, shape)
+                                        : max(first_own + shift + 1 - shape.ahead, long(0));
+  const long other_end = owns_queries ? keys_seen_by(last_own, shape)
+                                      : lesser(last_own + shift + shape.behind, shape.queries);
   const long own = first_own + tile.own_row();
 
   HeldRows<Slabs> sums = zero_rows<Slabs>();
@@ -103,7 +157,7 @@ kernel void attend_backward(
     const Head<T> cotangent = head_of(cotangents, backward.cotangent_steps, batch, head,
                                       shape.queries, shape.value_features);
     const BackwardWeights weighing{scoring_of(mask, shape, batch, head),
-                                   logsumexp + head_offset(backward.logsumexp_steps, batch, head),
+                                   logsumexp + (batch * shape.heads + head) * shape.queries,
                                    delta + head_offset(backward.delta_steps, batch, head),
                                    &backward};
     const HeldRows<Slabs> own_scorers =

@@ -42,7 +42,8 @@ kernel void attend_parts(
   float largest = -INFINITY;
   float total = 0.0f;
   const long key_end = lesser((part + 1) * parts.length, keys_seen_by(query, shape));
-  for (long first_key = part * parts.length; first_key < key_end; first_key += keys_at_once) {
+  const long key_begin = max(part * parts.length, first_key_of(query, shape));
+  for (long first_key = key_begin; first_key < key_end; first_key += keys_at_once) {
     const long key = first_key + lane / lanes_per_key;
     float product = 0.0f;
 #pragma unroll

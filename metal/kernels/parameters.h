@@ -203,6 +203,8 @@ struct Attending {
   int64_t heads_per_key_head;
   int64_t queries;
   int64_t keys;
+  int64_t behind;  ///< A query sees the keys that are less far behind it and ahead of it.
+  int64_t ahead;
   HeadSteps query_steps;
   HeadSteps key_steps;
   HeadSteps value_steps;
@@ -210,7 +212,6 @@ struct Attending {
   uint32_t features;
   uint32_t value_features;
   float scale;
-  bool causal;
   MaskKind mask_kind;
 };
 
@@ -222,11 +223,42 @@ struct KeyParts {
 
 enum class Cotangent : uint8_t { OfQueries, OfKeys, OfValues };
 
-struct AttendingBackward {
+struct Renormalising {
   HeadSteps logsumexp_steps;
+  float largest_trusted;
+};
+
+/// A query's logsumexp in two terms. Where the level is large, it is exactly one of the scores.
+struct SplitLogSumExp {
+  float level;
+  float remainder;
+};
+
+struct AttendingBackward {
   HeadSteps delta_steps;
   HeadSteps cotangent_steps;
   Cotangent wanted;
+};
+
+// Convolutions.
+
+/// An axis of positions. Where there are fewer than three, the rest have one input and one tap.
+struct ConvolutionAxis {
+  int64_t inputs;
+  int64_t taps;
+  int64_t start;
+  int64_t dilation;
+  int64_t gap;
+  int64_t signal_step;
+  int64_t weight_step;
+};
+
+struct Convolving {
+  int64_t elements;
+  int64_t channels;
+  int64_t signal_step;
+  int64_t weight_step;
+  ConvolutionAxis axes[3];
 };
 
 }  // namespace parameters

@@ -52,12 +52,15 @@ Operands operands_of(const Attention& spec, const KernelLayouts& layouts, std::s
   const Layout& keys = layouts.inputs[1];
   const Layout& values = layouts.inputs[2];
   const bool is_masked = mask < layouts.inputs.size();
+  const std::int64_t reach = spec.window > 0 ? spec.window : queries.shape[Row] + keys.shape[Row];
   const Attending shape{
       .batches = queries.shape[Batch],
       .heads = queries.shape[Head],
       .heads_per_key_head = queries.shape[Head] / keys.shape[Head],
       .queries = queries.shape[Row],
       .keys = keys.shape[Row],
+      .behind = reach,
+      .ahead = spec.causal ? 1 : reach,
       .query_steps = steps_of(queries),
       .key_steps = steps_of(keys),
       .value_steps = steps_of(values),
@@ -65,7 +68,6 @@ Operands operands_of(const Attention& spec, const KernelLayouts& layouts, std::s
       .features = static_cast<std::uint32_t>(queries.shape[Feature]),
       .value_features = static_cast<std::uint32_t>(values.shape[Feature]),
       .scale = spec.scale,
-      .causal = spec.causal,
       .mask_kind = is_masked ? kind_of(layouts.inputs[mask].dtype) : MaskKind::None,
   };
   const std::int64_t slabs =
@@ -122,15 +124,22 @@ Launch lower_composite(const AttentionBackward& spec, const KernelLayouts& layou
   const Operands operands = operands_of(spec.attention, layouts, 6);
   constexpr std::array cotangents{OfQueries, OfKeys, OfValues};
   Launch launch;
+  const Scratch logsumexp = launch.reserve(element_count(layouts.inputs[3].shape) *
+                                           std::int64_t{sizeof(parameters::SplitLogSumExp)});
+  const parameters::Renormalising given{steps_of(layouts.inputs[3]),
+                                        AttentionBackward::largest_trusted_logsumexp};
+  launch.dispatches.push_back(
+      for_each_group(tiles_of(layouts.inputs[0]), attention_threads,
+                     {"attention.metal", "split_logsumexp", operands.template_arguments},
+                     joined(operands.arguments, {Input{3}, logsumexp, bytes_of(given)})));
   for (std::size_t output = 0; output < cotangents.size(); ++output) {
-    const parameters::AttendingBackward backward{steps_of(layouts.inputs[3]),
-                                                 steps_of(layouts.inputs[4]),
+    const parameters::AttendingBackward backward{steps_of(layouts.inputs[4]),
                                                  steps_of(layouts.inputs[5]), cotangents[output]};
-    launch.dispatches.push_back(
-        for_each_group(tiles_of(layouts.outputs[output]), attention_threads,
-                       {"attention.metal", "attend_backward", operands.template_arguments},
-                       joined(operands.arguments,
-                              {Input{3}, Input{4}, Input{5}, Output{output}, bytes_of(backward)})));
+    launch.dispatches.push_back(for_each_group(
+        tiles_of(layouts.outputs[output]), attention_threads,
+        {"attention.metal", "attend_backward", operands.template_arguments},
+        joined(operands.arguments,
+               {logsumexp, Input{4}, Input{5}, Output{output}, bytes_of(backward)})));
   }
   return launch;
 }

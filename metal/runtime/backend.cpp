@@ -16,12 +16,16 @@ namespace metal {
 namespace {
 
 /// In the order of KernelSpec, with that of CompositeKernel in place of the last.
-constexpr auto kind_names = std::to_array<std::string_view>(
-    {"Program",      "Iota",      "RandomBits", "CheckIndex",        "Gather",     "Scatter",
-     "ArgSort",      "Reduce",    "ArgReduce",  "MapReduce",         "Cumulative", "Matmul",
-     "GatherMM",     "SegmentMM", "Softmax",    "SoftmaxBackward",   "LogSumExp",  "Norm",
-     "NormBackward", "Rotate",    "Attention",  "AttentionBackward", "Dequantize", "QuantizedMM",
-     "Decompose"});
+constexpr auto kind_names =
+    std::to_array<std::string_view>({"Program",           "Iota",       "RandomBits",
+                                     "CheckIndex",        "Gather",     "Scatter",
+                                     "ArgSort",           "Reduce",     "ArgReduce",
+                                     "MapReduce",         "Cumulative", "Matmul",
+                                     "GatherMM",          "SegmentMM",  "Softmax",
+                                     "SoftmaxBackward",   "LogSumExp",  "Norm",
+                                     "NormBackward",      "Rotate",     "Attention",
+                                     "AttentionBackward", "Dequantize", "QuantizedMM",
+                                     "RepairConvolution", "Decompose"});
 static_assert(kind_names.size() + 1 ==
               std::variant_size<KernelSpec>() + std::variant_size<CompositeKernel>());
 

@@ -47,18 +47,20 @@ def drawn(function, *args, **kwargs):
 
 
 @pytest.fixture(scope="module", params=["committed", "new"])
-def sample(request, tmp_path_factory):
+def samples(request, tmp_path_factory):
+    """For each family, the imported function that has it."""
     if request.param == "committed":
-        return mx.import_function(SAMPLE)
+        files = {name: mx.import_function(SAMPLE.with_name(name)) for name in every_op.SAMPLES}
+        return {each.__name__: files[name] for name in files for each in every_op.SAMPLES[name]}
     path = tmp_path_factory.mktemp("sample") / "new.plaitfn"
     every_op.export(path)
-    return mx.import_function(path)
+    return dict.fromkeys(every_op.FAMILIES, mx.import_function(path))
 
 
 @pytest.mark.parametrize("family", every_op.FAMILIES)
-def test_every_op_gives_what_it_gives_directly(sample, family):
+def test_every_op_gives_what_it_gives_directly(samples, family):
     x = every_op.argument()
-    assert_close(drawn(sample, **{family: x}), drawn(every_op.FAMILIES[family], x))
+    assert_close(drawn(samples[family], **{family: x}), drawn(every_op.FAMILIES[family], x))
 
 
 def test_the_samples_and_the_specification_have_every_name():

@@ -14,7 +14,8 @@ from function_files import array_type, described, graph, pack, step, unpack
 
 import plait.core as mx
 
-SAMPLE = (Path(__file__).parents[1] / "data/format_1.plaitfn").read_bytes()
+DATA = Path(__file__).parents[1] / "data"
+SAMPLE = (DATA / "format_1.plaitfn").read_bytes()
 DTYPES = """bool uint8 uint16 uint32 uint64 int8 int16 int32 int64 float16 bfloat16 float32 float64
 complex64""".split()  # noqa: SIM905
 MATRIX, VECTOR = array_type("float32", 2, 4), array_type("float32", 4)
@@ -112,6 +113,8 @@ def test_words_from_the_file_reach_a_message_as_short_plain_text(load):
 
 SCAN = {"carries": 0, "sequences": 1, "length": 2, "reverse": False, "graphs": [PLAIN]}
 ATTENTION = {"scale": 1, "causal": False}
+REPAIR = {"first_axis": 1, "starts": [0], "strides": [1], "dilations": [1], "gaps": [1]}
+REPAIRED = [MATRIX, EXPERTS, EXPERTS]
 NORM = {"epsilon": 0, "centred": True}
 TEST = graph([VECTOR], [step("literal", value=False, dtype="bool")], [1])
 GROWS = graph([VECTOR], [step("concatenate", 0, 0, axis=0)], [1])
@@ -132,6 +135,17 @@ BAD_STEPS = [
     ("type of a row", [MATRIX, MATRIX, MATRIX], "norm_backward", NORM),
     ("a cosine and a sine", [MATRIX] * 3, "rotate", {"interleaved": False}),
     ("G divides H", [HEADS, *[array_type("float32", 1, 3, 3, 4)] * 2], "attention", ATTENTION),
+    ("the window", [HEADS] * 3, "window_attention", {**ATTENTION, "window": -1}),
+    ("one to three", REPAIRED, "repair_convolution", {**REPAIR, "first_axis": 2}),
+    ("the same channels", [MATRIX, EXPERTS, HEADS], "repair_convolution", REPAIR),
+    (
+        "must broadcast",
+        [array_type("float32", 3, 4), EXPERTS, EXPERTS],
+        "repair_convolution",
+        REPAIR,
+    ),
+    ("gaps must be positive", REPAIRED, "repair_convolution", {**REPAIR, "gaps": [0]}),
+    ("may overflow", REPAIRED, "repair_convolution", {**REPAIR, "strides": [2**62]}),
     ("the mask", [HEADS] * 4, "attention", ATTENTION),
     ("logsumexp and delta", [HEADS] * 6, "attention_backward", ATTENTION),
     (
@@ -266,7 +280,8 @@ def mutate(body, rng):
 
 def fuzz(load, family, seeds):
     """How many of the changed files ran."""
-    description, constants = unpack(SAMPLE)
+    (name,) = (name for name, held in every_op.SAMPLES.items() if every_op.FAMILIES[family] in held)
+    description, constants = unpack((DATA / name).read_bytes())
     (original,) = (each for each in description["signatures"] if each["keywords"] == [family])
     # A changed loop may never end, so it is given an argument that no signature takes.
     arguments = {} if family == "loop" else {family: every_op.argument()}

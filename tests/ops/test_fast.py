@@ -44,6 +44,25 @@ def test_attention_never_holds_the_scores(prepare, masked):
 
 
 @pytest.mark.parametrize("prepare", [plainly, mx.compile])
+@pytest.mark.parametrize("window", [-1, 64])
+@pytest.mark.parametrize("mask", ["causal", "booleans", "biases"])
+@pytest.mark.parametrize("order", ["grad of vmap", "vmap of grad"])
+def test_attention_holds_no_scores_under_vmap_or_with_a_window(prepare, window, mask, order):
+    length = 2048
+
+    def loss(x):
+        biases = mx.stop_gradient(x[:, :, None, :, 0])
+        given = {"causal": mask, "booleans": biases > 0, "biases": biases}[mask]
+        return attend(x, x, x, scale=0.25, mask=given, window_size=window).square().sum()
+
+    if order == "grad of vmap":
+        gradient = mx.grad(lambda xs: mx.vmap(loss)(xs).sum())
+    else:
+        gradient = mx.vmap(mx.grad(loss))
+    assert extra_memory(prepare(gradient), normal(2, 2, 1, length, 4)) < 4 * length * length
+
+
+@pytest.mark.parametrize("prepare", [plainly, mx.compile])
 @pytest.mark.parametrize("dtype", [mx.float32, mx.bfloat16])
 def test_cross_entropy_makes_no_copy_of_the_logits(prepare, dtype):
     logits = normal(1024, 2000, dtype=dtype)

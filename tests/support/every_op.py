@@ -1,7 +1,7 @@
 """Functions that between them use every op of the function format.
 
-Run as a script, this writes them to the file that it is given. data/format_1.plaitfn came from it,
-and must never be written again: a new op gets a new sample beside it.
+Run as a script with the name of a sample, this writes that file in the current folder. Those in
+data/ came from it, and must never be written again: a new op gets a new sample beside them.
 """
 
 import sys
@@ -111,20 +111,30 @@ def loop(x):
     return [mx.while_loop(lambda y: y.sum() < 100, lambda y: y + x, x)]
 
 
-FAMILIES = {
-    family.__name__: family
-    for family in [
+def windows(x):
+    def attend(heads):
+        return mx.fast.scaled_dot_product_attention(heads, heads, heads, scale=0.5, window_size=2)
+
+    heads, signal = x[None, None], mx.where(FLAGS, x[0], float("inf")).reshape(1, 4, 1)
+    gradient = mx.grad(lambda heads: attend(heads).square().sum())(heads)
+    return [attend(heads), gradient, mx.conv_transpose1d(signal, x[None, :3, :1], stride=2)]
+
+
+SAMPLES = {
+    "format_1.plaitfn": [
         *(elementwise, layout, along_axes, indexing, products, transformer),
         *(quantized, decompositions, branches, loop),
-    ]
+    ],
+    "format_1_windows.plaitfn": [windows],
 }
+FAMILIES = {family.__name__: family for families in SAMPLES.values() for family in families}
 
 
 def argument():
     return mx.array([[(7 * (4 * i + j) % 16 + 0.5) / 16 for j in range(4)] for i in range(4)])
 
 
-def export(path):
+def export(path, names=FAMILIES):
     """Each family is the signature whose one keyword is its name."""
 
     def named(**keywords):
@@ -132,9 +142,9 @@ def export(path):
         return FAMILIES[name](x)
 
     with mx.exporter(path, named, metadata="every op of format 1") as exporter:
-        for name in FAMILIES:
+        for name in names:
             exporter(**{name: argument()})
 
 
 if __name__ == "__main__":
-    export(sys.argv[1])
+    export(sys.argv[1], [family.__name__ for family in SAMPLES[sys.argv[1]]])

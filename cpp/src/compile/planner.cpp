@@ -164,6 +164,11 @@ class Planner {
 
   Views lower_kind(const Composite& composite) {
     const CompositeKernel& kernel = composite.rules->kernel.value();
+    if (std::holds_alternative<RepairConvolution>(kernel)) {
+      Views result = {copy_of(inputs_[0])};
+      add_kernel(kernel, part_of(inputs_, 1), result);
+      return result;
+    }
     auto order = works_row_by_row(kernel) ? operand_order() : std::nullopt;
     if (order) {  // The rows stay on the last axis.
       const int last = static_cast<int>(order->size()) - 1;

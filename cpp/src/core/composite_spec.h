@@ -6,6 +6,7 @@
 
 #include <cstdint>
 #include <variant>
+#include <vector>
 
 namespace plait {
 
@@ -51,19 +52,26 @@ struct Rotate {
 /// -> (softmax(scores) values (B, H, L, V), float32 logsumexp(scores) (B, H, L, 1)).
 ///
 /// Query head h uses key head h / (H / G). The scores are `scale` times the products. A boolean
-/// mask hides those where it is false, and a mask of any float dtype is added. If `causal`, query i
-/// sees no key past i + S - L. A query that sees no key gives zeros, and a logsumexp of -infinity.
+/// mask hides those where it is false, and a mask of any float dtype is added. Query i is at the
+/// position of key i + S - L. If `causal` it sees no later key, and with a `window` only the keys
+/// that are fewer than so many positions away. A query that sees no key gives zeros, and a
+/// logsumexp of -infinity.
 struct Attention {
   float scale;
   bool causal;
+  std::int64_t window = 0;  ///< Zero for none, or else less than the larger of L and S.
   bool operator==(const Attention&) const = default;
 };
 
 /// (queries, keys, values, logsumexp, delta, cotangent (B, H, L, V), optionally the mask) -> the
-/// cotangents of (queries, keys, values). With p = exp(scores - logsumexp), which is 0 for a query
-/// that sees no key, that of the scores is p * (cotangent . values - delta). `delta` has the type
-/// of the logsumexp.
+/// cotangents of (queries, keys, values). With p = softmax(scores), which is 0 for a query that
+/// sees no key, that of the scores is p * (cotangent . values - delta). `delta` has the type of the
+/// logsumexp, which must be the one that Attention gives.
 struct AttentionBackward {
+  /// A kernel may take p as exp(scores - logsumexp) while the logsumexp is no larger than this.
+  /// Beyond, the rounding of either term would show, so it must normalise its own scores.
+  static constexpr float largest_trusted_logsumexp = 64;
+
   Attention attention;
   bool operator==(const AttentionBackward&) const = default;
 };
@@ -90,6 +98,27 @@ struct QuantizedMM {
   bool operator==(const QuantizedMM&) const = default;
 };
 
+/// (result, signal, weights) -> the result of a convolution, with each NaN summed again.
+///
+/// The fast ways to convolve multiply zeros that stand for padding and gaps, which turns an
+/// infinity into a NaN in outputs that do not depend on it. This sum leaves those terms out.
+///
+/// The result has one to three axes of positions, from `first_axis` on. The other operands have its
+/// axes and a last one of channels, which is summed. On the axes of positions they hold the inputs
+/// and the taps, and on the rest they have the result's extent or 1. At output o, tap t meets input
+/// (start + o * stride + t * dilation) / gap, if that is a whole number and in range.
+///
+/// It has no body, so every backend has it, the CPU for float64 too. The kernel is given the signal
+/// and the weights, and updates an output that already holds the result.
+struct RepairConvolution {
+  int first_axis;
+  std::vector<std::int64_t> starts;
+  std::vector<std::int64_t> strides;
+  std::vector<std::int64_t> dilations;
+  std::vector<std::int64_t> gaps;  ///< Positive.
+  bool operator==(const RepairConvolution&) const = default;
+};
+
 /// Its enumerators, each with its operands and results, are in core/decompositions.h.
 enum class Decomposition : std::uint8_t;
 
@@ -102,6 +131,6 @@ struct Decompose {
 
 using CompositeKernel =
     std::variant<Softmax, SoftmaxBackward, LogSumExp, Norm, NormBackward, Rotate, Attention,
-                 AttentionBackward, Dequantize, QuantizedMM, Decompose>;
+                 AttentionBackward, Dequantize, QuantizedMM, RepairConvolution, Decompose>;
 
 }  // namespace plait

@@ -23,7 +23,7 @@ class CpuBackend final : public Backend {
   bool supports(const CompositeKernel& kernel, std::span<const ArrayType> inputs) const override {
     return std::visit(Overloaded{
                           [&](const ComputesInFloat32 auto&) { return !has_float64(inputs); },
-                          [](const Decompose&) { return true; },
+                          [](const OneOf<RepairConvolution, Decompose> auto&) { return true; },
                       },
                       kernel);
   }

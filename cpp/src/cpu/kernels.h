@@ -46,6 +46,9 @@ std::unique_ptr<Kernel> prepare(const QuantizedMM& spec, const KernelLayouts& la
 std::unique_ptr<Kernel> prepare(const Attention& spec, const KernelLayouts& layouts);
 std::unique_ptr<Kernel> prepare(const AttentionBackward& spec, const KernelLayouts& layouts);
 
+// convolution/
+std::unique_ptr<Kernel> prepare(const RepairConvolution& spec, const KernelLayouts& layouts);
+
 // lapack/
 std::unique_ptr<Kernel> prepare(const Decompose& spec, const KernelLayouts& layouts);
 

@@ -1,6 +1,8 @@
 // Scaled dot-product attention: two composites, forward and backward, whose kernels never hold the
 // matrix of scores. The forward one also gives each query's logsumexp, from which the backward one
 // works the probabilities out again.
+#include "ops/attention.h"
+
 #include <limits>
 
 #include "core/backend.h"
@@ -8,6 +10,7 @@
 #include "ops/checks.h"
 #include "ops/extents.h"
 #include "ops/promotion.h"
+#include "ops/windows.h"
 #include "plait/fast.h"
 #include "plait/ops.h"
 
@@ -16,6 +19,13 @@ namespace {
 
 constexpr std::string_view operation = "scaled_dot_product_attention";
 constexpr double hidden = -std::numeric_limits<double>::infinity();
+
+/// (queries, keys): true where the key is in the query's window.
+Array within_window(std::int64_t queries, std::int64_t keys, std::int64_t window) {
+  const std::int64_t offset = keys - queries;
+  return logical_and(tri(queries, keys, offset + window - 1, Dtype::Bool),
+                     logical_not(tri(queries, keys, offset - window, Dtype::Bool)));
+}
 
 /// The operands that both composites start with, in their working dtype, and the products of them.
 class Heads {
@@ -50,9 +60,11 @@ class Heads {
       result = mask_->dtype() == Dtype::Bool ? where(*mask_, result, hidden)
                                              : result + astype(*mask_, result.dtype());
     }
-    if (!spec_.causal) return result;
     const std::int64_t rows = result.shape(2);
     const std::int64_t columns = result.shape(3);
+    if (spec_.window > 0)
+      result = where(within_window(rows, columns, spec_.window), result, hidden);
+    if (!spec_.causal) return result;
     return where(tri(rows, columns, columns - rows, Dtype::Bool), result, hidden);
   }
 
@@ -73,14 +85,23 @@ class Heads {
 /// Zero for a query that sees no key, so that subtracting it from a hidden score gives no NaN.
 Array as_shift(const Array& level) { return where(equal(level, hidden), 0, level); }
 
-Arrays attention_body(const Attention& spec, const Arrays& inputs) {
-  const Heads heads(spec, inputs, 3);
-  const Array scores = heads.scores();
+struct Weights {
+  Array probabilities;
+  Array logsumexp;
+};
+
+Weights weights_of(const Array& scores) {
   const Array largest = stop_gradient(max(scores, -1, true));
   const Array powers = exp(scores - as_shift(largest));
   const Array total = where(equal(largest, hidden), 1, sum(powers, -1, true));
-  return {astype(heads.times(powers / total, heads.values()), inputs[0].dtype()),
-          log(total) + largest};
+  return {powers / total, log(total) + largest};
+}
+
+Arrays attention_body(const Attention& spec, const Arrays& inputs) {
+  const Heads heads(spec, inputs, 3);
+  const Weights weights = weights_of(heads.scores());
+  return {astype(heads.times(weights.probabilities, heads.values()), inputs[0].dtype()),
+          weights.logsumexp};
 }
 
 struct ScoreTerms {
@@ -90,7 +111,7 @@ struct ScoreTerms {
 
 /// `inputs` are those of AttentionBackward.
 ScoreTerms score_terms(const Heads& heads, const Arrays& inputs) {
-  const Array probabilities = exp(heads.scores() - as_shift(inputs[3]));
+  const Array probabilities = weights_of(heads.scores()).probabilities;
   const Array gains = heads.times(widened(inputs[5]), swapaxes(heads.values(), 2, 3));
   return {probabilities, probabilities * (gains - inputs[4])};
 }
@@ -110,15 +131,10 @@ Derivatives attention_vjp(const Attention& spec, const VjpArguments& given) {
   Array delta = sum(widened(cotangent) * widened(result), -1, true);
   if (given.cotangents[1]) delta = delta - *given.cotangents[1];
 
-  const Arrays primals = part_of(given.inputs, 0, 3);
   const Arrays inputs =
-      joined(joined(primals, {given.outputs[1], delta, cotangent}), part_of(given.inputs, 3));
-  auto rules = std::make_shared<const CompositeRules>(CompositeRules{
-      .name = "attention_backward",
-      .body = [spec](const Arrays& arrays) { return attention_backward_body(spec, arrays); },
-      .kernel = AttentionBackward{spec},
-  });
-  const Arrays cotangents = emit_all(Composite{std::move(rules), types_of(primals)}, inputs);
+      joined(joined(part_of(given.inputs, 0, 3), {given.outputs[1], delta, cotangent}),
+             part_of(given.inputs, 3));
+  const Arrays cotangents = attend_backward(spec, inputs);
   Derivatives derivatives(cotangents.begin(), cotangents.end());
   derivatives.resize(given.inputs.size());
   if (given.inputs.size() > 3 && given.wanted[3]) {
@@ -128,22 +144,34 @@ Derivatives attention_vjp(const Attention& spec, const VjpArguments& given) {
   return derivatives;
 }
 
-/// The result and the logsumexp.
-Arrays attend(const Attention& spec, const Arrays& inputs) {
-  const Array& queries = inputs[0];
-  const ArrayType result{with_extent(queries.shape(), 3, inputs[2].shape(3)), queries.dtype()};
-  const ArrayType level{with_extent(queries.shape(), 3, 1), working_dtype(queries.dtype())};
-  if (inputs[2].size() == 0 || element_count(result.shape) == 0) {
-    return {zeros(result.shape, result.dtype), full(level.shape, hidden, level.dtype)};
+/// If the array is a broadcast, the part of it that holds each element once.
+Array without_repeats(const Array& a) {
+  const auto producer = a.value()->producer();
+  if (!producer || !std::holds_alternative<Broadcast>(producer->primitive)) return a;
+  Slice once = whole_window(a.shape());
+  once.shape = with_rank(producer->inputs[0].shape(), a.shape().size());
+  return read_window(a, once);
+}
+
+/// The vmap rule of both composites: the examples join the batch axis that the kernels have. That
+/// may copy an operand, so a mask is stretched to its full shape only afterwards.
+std::vector<Batched> as_one_batch(decltype(attend)& composite, const Attention& spec,
+                                  const std::vector<Batched>& inputs) {
+  const std::int64_t examples = std::ranges::find_if(inputs, &Batched::batched)->array.shape(0);
+  const std::int64_t batch = inputs[0].array.shape(-4);
+  Arrays operands;
+  for (const Batched& input : inputs) {
+    const Array once = without_repeats(input.array);
+    const Shape heads = extents(once.shape(), once.ndim() - 3, once.ndim());
+    const Array merged = flatten(broadcast_to(once, joined({examples, batch}, heads)), 0, 1);
+    const Shape whole = extents(input.array.shape(), once.ndim() - 3, once.ndim());
+    operands.push_back(broadcast_to(merged, joined({merged.shape(0)}, whole)));
   }
-  if (queries.size() == 0) return attention_body(spec, inputs);
-  auto rules = std::make_shared<const CompositeRules>(CompositeRules{
-      .name = "attention",
-      .body = [spec](const Arrays& arrays) { return attention_body(spec, arrays); },
-      .kernel = spec,
-      .vjp = [spec](const VjpArguments& given) { return attention_vjp(spec, given); },
-  });
-  return emit_all(Composite{std::move(rules), {result, level}}, inputs);
+  std::vector<Batched> results;
+  for (const Array& result : composite(spec, operands)) {
+    results.push_back({reshape(result, spliced(result.shape(), 0, 1, {examples, batch})), true});
+  }
+  return results;
 }
 
 void check_shapes(const Array& queries, const Array& keys, const Array& values) {
@@ -163,28 +191,27 @@ void check_shapes(const Array& queries, const Array& keys, const Array& values) 
 }
 
 /// The array that hides keys or adds to their scores, if any does. It broadcasts to `scores`.
-std::optional<Array> mask_array(const AttentionMask& mask, std::optional<std::int64_t> window,
-                                const Shape& scores, Dtype dtype) {
-  std::optional<Array> given;
-  if (const auto* array = std::get_if<Array>(&mask)) {
-    require_broadcasts(operation, "a mask", array->shape(), scores);
-    if (is_complex(array->dtype())) fail(operation, "a mask cannot be complex");
-    given = array->dtype() == Dtype::Bool ? *array : astype(*array, working_dtype(dtype));
-  }
-  if (window && *window <= 0) fail(operation, "the window size must be positive, not ", *window);
-  if (!window || *window >= std::max(scores[2], scores[3])) return given;
+std::optional<Array> mask_array(const AttentionMask& mask, const Shape& scores, Dtype dtype) {
+  const auto* array = std::get_if<Array>(&mask);
+  if (array == nullptr) return std::nullopt;
+  require_broadcasts(operation, "a mask", array->shape(), scores);
+  if (is_complex(array->dtype())) fail(operation, "a mask cannot be complex");
+  return array->dtype() == Dtype::Bool ? *array : astype(*array, working_dtype(dtype));
+}
 
-  const Array keys = arange(scores[3], Dtype::Int64);
-  const Array own = expand_dims(arange(scores[3] - scores[2], scores[3], 1, Dtype::Int64), 1);
-  const Array near = logical_and(less(own - *window, keys), less(keys, own + *window));
-  if (!given) return near;
-  return given->dtype() == Dtype::Bool ? logical_and(near, *given) : where(near, *given, hidden);
+/// The window as the spec has it.
+std::int64_t checked_window(std::optional<std::int64_t> window, const Shape& scores) {
+  if (window && *window <= 0) fail(operation, "the window size must be positive, not ", *window);
+  return window && *window < std::max(scores[2], scores[3]) ? *window : 0;
 }
 
 /// Lowers each row of an additive mask so that its largest bias is zero, and returns by how much.
-/// Beside a bias such as -1e9 on every key, a logsumexp would keep none of the digits that the
-/// backward pass needs.
-Array level_rows(Array& mask) {
+/// Beside a bias such as -1e9 on every key, the scores would keep none of their digits.
+Array level_rows(Array& mask, const Shape& scores, std::int64_t window) {
+  // Only the biases in a query's window count, but a row that all queries share stays one row.
+  if (window > 0 && mask.ndim() > 1 && mask.shape(-2) == scores[2]) {
+    mask = where(within_window(scores[2], scores[3], window), mask, hidden);
+  }
   Array lowered_by = as_shift(stop_gradient(max(atleast_1d(mask), -1, true)));
   mask = mask - lowered_by;
   return lowered_by;
@@ -202,6 +229,38 @@ Array with_sinks(const Array& result, const Array& level, const Array& sinks) {
 
 }  // namespace
 
+Arrays attend(const Attention& spec, const Arrays& inputs) {
+  const Array& queries = inputs[0];
+  const ArrayType result{with_extent(queries.shape(), 3, inputs[2].shape(3)), queries.dtype()};
+  const ArrayType level{with_extent(queries.shape(), 3, 1), working_dtype(queries.dtype())};
+  if (inputs[2].size() == 0 || element_count(result.shape) == 0) {
+    return {zeros(result.shape, result.dtype), full(level.shape, hidden, level.dtype)};
+  }
+  if (queries.size() == 0) return attention_body(spec, inputs);
+  auto rules = std::make_shared<const CompositeRules>(CompositeRules{
+      .name = "attention",
+      .body = [spec](const Arrays& arrays) { return attention_body(spec, arrays); },
+      .kernel = spec,
+      .vjp = [spec](const VjpArguments& given) { return attention_vjp(spec, given); },
+      .vmap = [spec](const std::vector<Batched>& all) { return as_one_batch(attend, spec, all); },
+  });
+  return emit_all(Composite{std::move(rules), {result, level}}, inputs);
+}
+
+Arrays attend_backward(const Attention& spec, const Arrays& inputs) {
+  if (inputs[0].shape(0) == 0) return part_of(inputs, 0, 3);  // All three are empty.
+  auto rules = std::make_shared<const CompositeRules>(CompositeRules{
+      .name = "attention_backward",
+      .body = [spec](const Arrays& arrays) { return attention_backward_body(spec, arrays); },
+      .kernel = AttentionBackward{spec},
+      .vmap =
+          [spec](const std::vector<Batched>& all) {
+            return as_one_batch(attend_backward, spec, all);
+          },
+  });
+  return emit_all(Composite{std::move(rules), types_of(part_of(inputs, 0, 3))}, inputs);
+}
+
 Array scaled_dot_product_attention(const Array& queries, const Array& keys, const Array& values,
                                    double scale, const AttentionMask& mask,
                                    const AttentionOptions& options) {
@@ -210,14 +269,17 @@ Array scaled_dot_product_attention(const Array& queries, const Array& keys, cons
   require_floating(operation, "the operands", dtype);
   Arrays inputs{astype(queries, dtype), astype(keys, dtype), astype(values, dtype)};
   const Shape scores = with_extent(queries.shape(), 3, keys.shape(2));
+  const std::int64_t window = checked_window(options.window, scores);
   std::optional<Array> lowered_by;
-  if (auto array = mask_array(mask, options.window, scores, dtype)) {
-    if (array->dtype() != Dtype::Bool && array->size() > 0) lowered_by = level_rows(*array);
+  if (auto array = mask_array(mask, scores, dtype)) {
+    if (array->dtype() != Dtype::Bool && array->size() > 0) {
+      lowered_by = level_rows(*array, scores, window);
+    }
     inputs.push_back(broadcast_to(*array, scores));
   }
 
   Attention spec{static_cast<float>(scale),
-                 std::holds_alternative<Causal>(mask) && queries.shape(2) > 1};
+                 std::holds_alternative<Causal>(mask) && queries.shape(2) > 1, window};
   if (dtype == Dtype::Float64) {
     // The spec has no room for all the digits of the scale.
     inputs[0] = inputs[0] * scale;

@@ -125,6 +125,12 @@ def _rope(x: mx.array) -> Arrays:
     ]
 
 
+@_check("convolution", (1, 9, 3), (2, 3, 3))
+def _convolution(x: mx.array, weights: mx.array) -> Arrays:
+    spoilt = mx.where(mx.arange(9)[:, None] == 4, float("nan"), x)
+    return [mx.nan_to_num(mx.conv_transpose1d(spoilt, weights, stride=2), nan=9.0)]
+
+
 @_check("attention", (1, 2, 35, 32), (1, 1, 35, 32), (1, 1, 35, 32))
 def _attention(queries: mx.array, keys: mx.array, values: mx.array) -> Arrays:
     def attend(q: mx.array, k: mx.array, v: mx.array) -> mx.array:

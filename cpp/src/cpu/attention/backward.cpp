@@ -5,6 +5,8 @@
 // heads. If that leaves too few tasks, each takes a part of the blocks, and the parts' sums are
 // added up afterwards. The parts depend on the shapes alone, and so do the bits of the results.
 #include <algorithm>
+#include <cmath>
+#include <limits>
 #include <utility>
 
 #include "cpu/attention/tiles.h"
@@ -23,6 +25,11 @@ constexpr std::int64_t wanted_tasks = 16;
 /// Each part has sums of its own, as large as the keys and the values.
 constexpr std::int64_t most_parts = 8;
 constexpr std::int64_t fewest_blocks_in_part = 2;
+
+bool is_too_large(float logsumexp) {
+  return std::isfinite(logsumexp) &&
+         std::abs(logsumexp) > AttentionBackward::largest_trusted_logsumexp;
+}
 
 class AttentionBackwardKernel final : public Kernel {
  public:
@@ -48,7 +55,7 @@ class AttentionBackwardKernel final : public Kernel {
                                              static_cast<double>(keys_.width() + values_.width())) {
     // What `differentiate` takes from the start of its scratch.
     team_.reserve(4 * keys_.tile_bytes() + 3 * values_.tile_bytes() + 3 * score_tile_bytes +
-                  2 * tile_side * 4);
+                  3 * tile_side * 4);
     own_sums_ = team_.reserve(parts_ == 1 ? sum_count_ * 4 : 0);
   }
 
@@ -110,6 +117,7 @@ class AttentionBackwardKernel final : public Kernel {
     float* gains = take(score_tile_bytes);
     float* biases = take(score_tile_bytes);
     float* levels = take(tile_side * 4);
+    float* remainders = take(tile_side * 4);
     float* deltas = take(tile_side * 4);
 
     const std::int64_t rows = block.rows();
@@ -124,14 +132,30 @@ class AttentionBackwardKernel final : public Kernel {
     std::fill_n(query_sums, tile_side * keys_.width(), 0.0F);
 
     const QueryColumns columns{routines_, rows};
+    const auto score = [&](KeyRange range, bool is_biased) {
+      const PaddedRows keys = keys_.view(arguments.inputs[Keys], block, range, key_buffer);
+      columns.project(scores, keys, range.count, keys_.features(), query_columns);
+      if (is_biased) columns.add_biases(scores, biases, range.count, gains);
+      return keys;
+    };
+    std::fill_n(remainders, tile_side, 0.0F);
+    if (std::any_of(levels, levels + rows, is_too_large)) {
+      // The levels become the largest scores, which the pass below subtracts exactly.
+      std::fill_n(levels, tile_side, -std::numeric_limits<float>::infinity());
+      const RunningSoftmax softmax{levels, remainders, {query_sums, tile_side}, 0};
+      visibility_.for_each_tile(arguments, block, biases, [&](KeyRange range, bool is_biased) {
+        score(range, is_biased);
+        routines_.weigh_columns(scores, {range.count, columns.queries}, softmax);
+      });
+      std::transform(remainders, remainders + tile_side, remainders,
+                     [](float total) { return total == 0 ? 0 : std::log(total); });
+    }
     visibility_.for_each_tile(arguments, block, biases, [&](KeyRange range, bool is_biased) {
       const std::int64_t count = range.count;
-      const PaddedRows keys = keys_.view(arguments.inputs[Keys], block, range, key_buffer);
-      columns.project(scores, keys, count, keys_.features(), query_columns);
-      if (is_biased) columns.add_biases(scores, biases, count, gains);
+      const PaddedRows keys = score(range, is_biased);
       columns.project(gains, values_.view(arguments.inputs[Values], block, range, value_buffer),
                       count, values_.features(), cotangent_columns);
-      routines_.differentiate(scores, gains, {count, columns.queries}, levels, deltas);
+      routines_.differentiate(scores, gains, {count, columns.queries}, levels, remainders, deltas);
       columns.accumulate(query_sums, keys, count, keys_.features(), gains);
       routines_.multiply({key_sums(sums, range.first), gains, tile_side, 1, queries, count, rows,
                           keys_.width(), true});

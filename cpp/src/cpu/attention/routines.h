@@ -73,9 +73,9 @@ struct AttentionRoutines {
   void (*weigh_columns)(float* scores, Tile tile, const RunningSoftmax& softmax);
   void (*weigh_rows)(float* scores, Tile tile, const RunningSoftmax& softmax);
   /// Turns scores into probabilities, and their cotangents, the `gains`, into those of the scores.
-  /// Each column has a logsumexp, its `level`, and a delta.
+  /// Each column has a delta, and a logsumexp in two terms: its level and its remainder.
   void (*differentiate)(float* scores, float* gains, Tile tile, const float* levels,
-                        const float* deltas);
+                        const float* remainders, const float* deltas);
 };
 
 }  // namespace plait::cpu

@@ -116,7 +116,7 @@ class Visibility {
   void for_each_tile(const KernelArguments& arguments, const QueryBlock& block, float* biases,
                      const Visitor& visit) const {
     const std::int64_t end = keys_seen_by(block.first_query + block.queries - 1);
-    for (std::int64_t first = 0; first < end; first += tile_side) {
+    for (std::int64_t first = first_key_of(block.first_query); first < end; first += tile_side) {
       const KeyRange keys{first, std::min(tile_side, end - first)};
       const Coverage coverage = find_biases(arguments, block, keys, biases);
       if (coverage != Coverage::Hides) visit(keys, coverage == Coverage::Changes);
@@ -124,15 +124,22 @@ class Visibility {
   }
 
  private:
-  std::int64_t keys_seen_by(std::int64_t query) const {
-    return causal_ ? query + 1 + key_count_ - query_count_ : key_count_;
+  // A query sees no key before the first of these, and none from the second on.
+
+  std::int64_t first_key_of(std::int64_t query) const {
+    return std::max<std::int64_t>(query + key_count_ - query_count_ + 1 - behind_, 0);
   }
+  std::int64_t keys_seen_by(std::int64_t query) const {
+    return std::min(query + key_count_ - query_count_ + ahead_, key_count_);
+  }
+
   Coverage find_biases(const KernelArguments& arguments, const QueryBlock& block, KeyRange keys,
                        float* biases) const;
 
-  bool causal_;
   std::int64_t query_count_;
   std::int64_t key_count_;
+  std::int64_t behind_;  ///< A query sees the keys that are less far behind it and ahead of it.
+  std::int64_t ahead_;
   double pair_count_;
   std::size_t mask_index_;
   std::optional<HeadArray> mask_;

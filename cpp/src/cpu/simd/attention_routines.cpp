@@ -250,12 +250,14 @@ void weigh_rows(float* scores, Tile tile, const RunningSoftmax& softmax) {
 }
 
 void differentiate(float* scores, float* gains, Tile tile, const float* levels,
-                   const float* deltas) {
+                   const float* remainders, const float* deltas) {
   for (std::int64_t query = 0; query < tile.columns; query += lanes) {
     const Floats shift = as_shift(load(levels + query));
+    const Floats remainder = load(remainders + query);
     const Floats delta = load(deltas + query);
     for (std::int64_t offset = query; offset < tile.rows * tile_side; offset += tile_side) {
-      const Floats probability = normal_exp(min(broadcast(88), load(scores + offset) - shift));
+      const Floats probability =
+          normal_exp(min(broadcast(88), load(scores + offset) - shift - remainder));
       store(scores + offset, probability);
       store(gains + offset, probability * (load(gains + offset) - delta));
     }

@@ -2,9 +2,12 @@
 #include "io/function/composites.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "graph/node.h"
 #include "io/function/contract.h"
+#include "ops/attention.h"
+#include "ops/convolution/correlation.h"
 #include "ops/extents.h"
 #include "ops/linalg/decompose.h"
 #include "ops/promotion.h"
@@ -57,13 +60,9 @@ Array normalised(const Norm& norm, const Arrays& operands) {
                       : fast::rms_norm(operands[0], operand(1), norm.epsilon);
 }
 
-Array self_attention(const Attention& attention, const Array& x) {
-  return fast::scaled_dot_product_attention(
-      x, x, x, attention.scale, attention.causal ? fast::Causal{} : fast::AttentionMask{});
-}
-
 /// The types of the result and of the logsumexp. A mask is operand number `mask_index`.
-std::vector<ArrayType> attention_types(const Arrays& operands, std::size_t mask_index) {
+std::vector<ArrayType> attention_types(const Attention& kernel, const Arrays& operands,
+                                       std::size_t mask_index) {
   require_count(operands, mask_index, mask_index + 1);
   const Array& queries = operands[0];
   const Array& keys = operands[1];
@@ -77,6 +76,8 @@ std::vector<ArrayType> attention_types(const Arrays& operands, std::size_t mask_
               keys.shape(3) == queries.shape(3) &&
               extents(values.shape(), 0, 3) == extents(keys.shape(), 0, 3),
           "the shapes must be (B, H, L, D), (B, G, S, D) and (B, G, S, V), where G divides H");
+  require(kernel.window >= 0 && kernel.window < std::max(queries.shape(2), keys.shape(2)),
+          "the window must be positive, and shorter than the queries or the keys");
   const auto per_query = [&](std::int64_t count) { return with_extent(queries.shape(), 3, count); };
   for (const Array& mask : part_of(operands, mask_index)) {
     require(mask.shape() == per_query(keys.shape(2)) &&
@@ -144,22 +145,55 @@ Arrays restore_composite(const Rotate& kernel, const Arrays& operands) {
 }
 
 Arrays restore_composite(const Attention& kernel, const Arrays& operands) {
-  return emit_as_in<Attention>(std::bind_front(self_attention, kernel), operands,
-                               attention_types(operands, 3));
+  attention_types(kernel, operands, 3);
+  return fast::attend(kernel, operands);
 }
 
 Arrays restore_composite(const AttentionBackward& kernel, const Arrays& operands) {
-  const std::vector<ArrayType> forward = attention_types(operands, 6);
+  const std::vector<ArrayType> forward = attention_types(kernel.attention, operands, 6);
   require(operands[3].type() == forward[1] && operands[4].type() == forward[1],
           "the logsumexp and delta must be (B, H, L, 1), in at least float32");
   require_cotangent(operands[5], forward[0]);
-  return emit_as_in<AttentionBackward>(std::bind_front(self_attention, kernel.attention), operands,
-                                       types_of(part_of(operands, 0, 3)));
+  return fast::attend_backward(kernel.attention, operands);
 }
 
 Arrays restore_composite(const Dequantize& kernel, const Arrays& operands) {
   require_count(operands, 3, 3);
   return {dequantize({operands[0], operands[1], operands[2], {kernel.group_size, kernel.bits}})};
+}
+
+Arrays restore_composite(const RepairConvolution& kernel, const Arrays& operands) {
+  require_count(operands, 3, 3);
+  const Array& result = operands[0];
+  require_rows(result);
+  const int rank = rank_of(kernel.starts);
+  require(rank >= 1 && rank <= 3 && rank_of(kernel.strides) == rank &&
+              rank_of(kernel.dilations) == rank && rank_of(kernel.gaps) == rank &&
+              kernel.first_axis >= 0 && kernel.first_axis <= result.ndim() - rank,
+          "it needs settings for one to three of the result's axes");
+  for (const Array& factor : part_of(operands, 1)) {
+    require_rows(factor);
+    require(factor.dtype() == result.dtype() && factor.ndim() == result.ndim() + 1 &&
+                factor.shape(-1) == operands[1].shape(-1),
+            "the signal and the weights need the result's dtype and axes, and the same channels");
+    for (int axis = 0; axis < result.ndim(); ++axis) {
+      require((axis >= kernel.first_axis && axis < kernel.first_axis + rank) ||
+                  factor.shape(axis) == 1 || factor.shape(axis) == result.shape(axis),
+              "the other axes must broadcast to the result's");
+    }
+  }
+  for (int index = 0; index < rank; ++index) {
+    const int axis = kernel.first_axis + index;
+    const auto reach = [](std::int64_t step, std::int64_t count) {
+      return std::abs(static_cast<double>(step)) * static_cast<double>(count);
+    };
+    require(kernel.gaps[index] > 0 &&
+                reach(kernel.starts[index], 1) + reach(kernel.strides[index], result.shape(axis)) +
+                        reach(kernel.dilations[index], operands[2].shape(axis)) <
+                    0x1p62,
+            "the gaps must be positive, and no position may overflow");
+  }
+  return {convolution::repair(kernel, operands)};
 }
 
 Arrays restore_composite(const Decompose& kernel, const Arrays& operands) {

@@ -17,6 +17,7 @@ Arrays restore_composite(const Rotate& kernel, const Arrays& operands);
 Arrays restore_composite(const Attention& kernel, const Arrays& operands);
 Arrays restore_composite(const AttentionBackward& kernel, const Arrays& operands);
 Arrays restore_composite(const Dequantize& kernel, const Arrays& operands);
+Arrays restore_composite(const RepairConvolution& kernel, const Arrays& operands);
 Arrays restore_composite(const Decompose& kernel, const Arrays& operands);
 
 }  // namespace plait::io

@@ -102,6 +102,8 @@ const std::map<std::string_view, StoredOp>& blank_ops() {
     for (int op = 0; op <= static_cast<int>(ElementOp::Select); ++op) {
       blanks.emplace_back(Map{static_cast<ElementOp>(op), {}});
     }
+    constexpr Attention with_window{.scale = 0, .causal = false, .window = 1};
+    blanks.insert(blanks.end(), {with_window, AttentionBackward{with_window}});
     std::map<std::string_view, StoredOp> by_name;
     for (const StoredOp& blank : blanks) by_name.emplace(stable_name(blank), blank);
     return by_name;

@@ -218,21 +218,34 @@ Name describe(Rotate& op, const auto& field) {
   return "rotate";
 }
 
+/// With a window it is another op, since a reader ignores the fields that it does not know.
 Name describe(Attention& op, const auto& field) {
   field("scale", op.scale);
   field("causal", op.causal);
-  return "attention";
+  if (op.window == 0) return "attention";
+  field("window", op.window);
+  return "window_attention";
 }
 
 Name describe(AttentionBackward& op, const auto& field) {
   describe(op.attention, field);
-  return "attention_backward";
+  if (op.attention.window == 0) return "attention_backward";
+  return "window_attention_backward";
 }
 
 Name describe(Dequantize& op, const auto& field) {
   field("bits", op.bits);
   field("group_size", op.group_size);
   return "dequantize";
+}
+
+Name describe(RepairConvolution& op, const auto& field) {
+  field("first_axis", op.first_axis);
+  field("starts", op.starts);
+  field("strides", op.strides);
+  field("dilations", op.dilations);
+  field("gaps", op.gaps);
+  return "repair_convolution";
 }
 
 Name describe(Decompose& op, const auto& field) {

@@ -26,7 +26,7 @@ using StoredOp =
                  SliceUpdate, Concat, CheckIndex, Gather, Scatter, ArgSort, Reduce, ArgReduce,
                  Cumulative, Matmul, GatherMM, SegmentMM, StopGradient, Depends, Cond, Scan, While,
                  CustomResults, Softmax, SoftmaxBackward, LogSumExp, Norm, NormBackward, Rotate,
-                 Attention, AttentionBackward, Dequantize, Decompose>;
+                 Attention, AttentionBackward, Dequantize, RepairConvolution, Decompose>;
 
 struct Step;
 

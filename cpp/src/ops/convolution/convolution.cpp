@@ -8,8 +8,6 @@
 #include "ops/checks.h"
 #include "ops/convolution/correlation.h"
 #include "ops/extents.h"
-#include "ops/positions.h"
-#include "ops/windows.h"
 #include "plait/ops.h"
 
 namespace plait {
@@ -68,26 +66,6 @@ Array grouped(const Array& weight, std::int64_t groups) {
   return unflatten(weight, 0, {groups, weight.shape(0) / groups});
 }
 
-/// A correlation with so many taps is a product of matrices, if blocks of the signal are taken as
-/// channels: the weights become bands of shifted copies, and the patches shrink by the block's
-/// size.
-constexpr std::int64_t many_taps = 1024;
-constexpr std::int64_t block = 64;
-
-Array correlate_in_blocks(const Array& signal, const Array& weight, const Sweep& sweep) {
-  const std::int64_t taps = (sweep.taps + 2 * block - 2) / block;
-  const std::int64_t outputs = (sweep.outputs + block - 1) / block;
-  const std::int64_t inputs = outputs + taps - 1;
-  const Array blocks = excerpt(signal, {sweep.first}, {inputs * block});
-  const Array padded = excerpt(weight, {-block}, {(taps + 1) * block});
-  const Array positions = arange(block, (taps + 1) * block, 1, Dtype::Int64) -
-                          expand_dims(arange(block, Dtype::Int64), 1);
-  const Array bands = reshape(gather_slices(padded, positions, 0), {1, block, taps, block});
-  const Array result = convolution::correlate(reshape(blocks, {1, inputs, 1, block}), bands,
-                                              {{inputs, outputs, taps}});
-  return slice_axis(flatten(result), 0, {0, sweep.outputs});
-}
-
 }  // namespace
 
 Array conv_general(const Array& input, const Array& weight, const Convolution& settings) {
@@ -112,28 +90,27 @@ Array conv_general(const Array& input, const Array& weight, const Convolution& s
            " with its padding");
     }
     const std::int64_t outputs = (padded - span) / strides[axis] + 1;
-    sweeps.push_back({inputs, outputs, taps, -before[axis], outputs > 1 ? strides[axis] : 1,
-                      taps > 1 ? dilations[axis] : 1});
+    sweeps.push_back({input.shape(1 + axis), outputs, taps, -before[axis],
+                      outputs > 1 ? strides[axis] : 1, taps > 1 ? dilations[axis] : 1,
+                      inputs > 1 ? gaps[axis] : 1});
     tap_axes.push_back(2 + axis);
   }
 
   const Dtype dtype = promote_types(input.dtype(), weight.dtype());
-  Array signal = unflatten(astype(input, dtype), -1, {settings.groups, weight.shape(-1)});
+  const Array signal = unflatten(astype(input, dtype), -1, {settings.groups, weight.shape(-1)});
   const Array weights = grouped(astype(weight, dtype), settings.groups);
   const Shape ones(rank, 1);
   if (gaps != ones && strides == ones) {
     // Correlating a dilated signal is the transpose of correlating with that stride.
     for (int axis = 0; axis < rank; ++axis) {
       Sweep& sweep = sweeps[axis];
-      sweep.inputs = std::exchange(sweep.outputs, input.shape(1 + axis));
+      std::swap(sweep.inputs, sweep.outputs);
       sweep.first = before[axis] + 1 - sweep.span();
-      sweep.stride = sweep.outputs > 1 ? gaps[axis] : 1;
+      std::swap(sweep.stride, sweep.gap);
     }
     const Array reversed = settings.flip ? weights : flip(weights, tap_axes);
     return flatten(convolution::spread(signal, swapaxes(reversed, 1, -1), sweeps), -2);
   }
-  for (int axis = 0; axis < rank; ++axis)
-    signal = convolution::dilated(signal, 1 + axis, gaps[axis]);
   return flatten(
       convolution::correlate(signal, settings.flip ? flip(weights, tap_axes) : weights, sweeps),
       -2);
@@ -185,7 +162,6 @@ Array convolve(const Array& a, const Array& v, std::string_view mode) {
   }
   const Array signal = astype(a, dtype);
   const Array weight = flip(astype(v, dtype));
-  if (sweep.taps >= many_taps) return correlate_in_blocks(signal, weight, sweep);
   return flatten(convolution::correlate(reshape(signal, {1, -1, 1, 1}),
                                         reshape(weight, {1, 1, -1, 1}), {sweep}));
 }

@@ -7,12 +7,14 @@
 #include <cstdint>
 #include <vector>
 
+#include "core/composite_spec.h"
 #include "plait/array.h"
 
 namespace plait::convolution {
 
 /// How the weights move along one axis: at output position `o`, tap `t` meets the input at
-/// `first + o * stride + t * dilation`. Outside its extent the input is zero.
+/// `first + o * stride + t * dilation`. The inputs lie `gap` apart from position 0, and a tap that
+/// meets none of them adds nothing, even if its weight is infinite.
 struct Sweep {
   std::int64_t inputs;
   std::int64_t outputs;
@@ -20,6 +22,7 @@ struct Sweep {
   std::int64_t first = 0;
   std::int64_t stride = 1;
   std::int64_t dilation = 1;
+  std::int64_t gap = 1;
 
   /// From the first tap to the last.
   std::int64_t span() const { return (taps - 1) * dilation + 1; }
@@ -38,12 +41,19 @@ Array spread(const Array& output, const Array& weight, const Sweeps& sweeps);
 /// Its transpose in the weights.
 Array match(const Array& input, const Array& output, const Sweeps& sweeps);
 
-/// `a` with its elements `step` apart along an axis, and zeros between them.
-Array dilated(const Array& a, int axis, std::int64_t step);
-
-// The bodies of `correlate` and `match`, for operands that are not empty.
+// The fast ways to compute them, for operands that are not empty and sweeps with no gaps. They
+// multiply the zeros that they pad with, so their results may need a repair.
 
 Array correlate_by_patches(const Array& input, const Array& weight, const Sweeps& sweeps);
 Array match_by_patches(const Array& input, const Array& output, const Sweeps& sweeps);
+
+/// Whether a signal with these output channels is one vector, and meets so many taps that blocks
+/// are faster.
+bool suits_blocks(const Array& input, std::int64_t output_channels, const Sweeps& sweeps);
+Array correlate_in_blocks(const Array& input, const Array& weight, const Sweep& sweep);
+Array match_in_blocks(const Array& input, const Array& output, const Sweep& sweep);
+
+/// The composite, on operands that keep its contract.
+Array repair(const RepairConvolution& spec, const Arrays& operands);
 
 }  // namespace plait::convolution

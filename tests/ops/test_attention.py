@@ -1,0 +1,123 @@
+"""Attention with windows, under vmap and with huge scores, against its formula in NumPy."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+import plait.core as mx
+
+SCALE = 0.35
+
+
+def drawn(*shapes):
+    rng = np.random.default_rng(0)
+    return [rng.normal(size=shape).astype(np.float32) for shape in shapes]
+
+
+def heads(queries, keys):
+    """Queries, keys, values and a cotangent."""
+    return drawn((1, 2, queries, 8), (1, 1, keys, 8), (1, 1, keys, 5), (1, 2, queries, 5))
+
+
+def with_gradients(q, k, v, cotangent, **options):
+    def attend(*qkv):
+        return mx.fast.scaled_dot_product_attention(*qkv, scale=SCALE, **options)
+
+    (result,), gradients = mx.vjp(attend, [q, k, v], [cotangent])
+    return [result, *gradients]
+
+
+def formula(arrays, seen=True, bias=0):
+    q, k, v, cotangent = (array.astype(np.float64) for array in arrays)
+    scores = np.where(seen, SCALE * q @ k.swapaxes(2, 3) + bias, -np.inf)
+    powers = np.exp(scores - scores.max(-1, keepdims=True, initial=-1e300))
+    weights = powers / np.maximum(powers.sum(-1, keepdims=True), 1)
+    gains = cotangent @ v.swapaxes(2, 3)
+    slopes = SCALE * weights * (gains - (weights * gains).sum(-1, keepdims=True))
+    by_key = slopes.swapaxes(2, 3) @ q, weights.swapaxes(2, 3) @ cotangent
+    return [weights @ v, slopes @ k, *(each.sum(1, keepdims=True) for each in by_key)]
+
+
+def distances(queries, keys):
+    return np.arange(keys - queries, keys)[:, None] - np.arange(keys)
+
+
+def assert_close(results, wanted):
+    for got, want in zip(results, wanted, strict=True):
+        np.testing.assert_allclose(np.array(got), want, 1e-4, 1e-4)
+
+
+@pytest.mark.parametrize(("queries", "keys"), [(1, 90), (3, 150), (140, 140), (40, 99), (99, 40)])
+@pytest.mark.parametrize("window", [1, 7, 70])
+@pytest.mark.parametrize("causal", [False, True])
+def test_a_window(queries, keys, window, causal):
+    arrays, behind = heads(queries, keys), distances(queries, keys)
+    seen = (abs(behind) < window) & ((behind >= 0) | (not causal))
+    options = {"window_size": window, "mask": "causal" if causal else None}
+    assert_close(with_gradients(*map(mx.array, arrays), **options), formula(arrays, seen))
+
+
+@pytest.mark.parametrize("shape", [(70,), (70, 70)])
+def test_a_window_and_a_mask(shape):
+    arrays, near, (bias,) = heads(70, 70), abs(distances(70, 70)) < 9, drawn(shape)
+    for mask, wanted in (
+        (bias, formula(arrays, near, bias)),
+        (bias > 0, formula(arrays, near & (bias > 0))),
+    ):
+        results = with_gradients(*map(mx.array, arrays), window_size=9, mask=mx.array(mask))
+        assert_close(results, wanted)
+
+
+@pytest.mark.parametrize("queries", [1, 3, 5, 70])
+@pytest.mark.parametrize("size", [1e3, 1e4, 1e8])
+def test_huge_scores(queries, size):
+    q, k, v, cotangent = heads(queries, 80)
+    arrays = q * np.float32(size), k * np.float32(size), v, cotangent
+    results = with_gradients(*map(mx.array, arrays), mask="causal")
+    wanted = formula(arrays, distances(queries, 80) >= 0)
+    assert_close(results[::3], wanted[::3])
+    # These two are differences of terms as large as the queries and the keys.
+    assert_close([each / size for each in results[1:3]], [each / size for each in wanted[1:3]])
+
+
+@pytest.mark.parametrize("queries", [2, 40])
+@pytest.mark.parametrize("score", [1e9, -1e9])
+def test_keys_that_tie_at_a_huge_score_share_the_gradient(queries, score):
+    q, k = mx.full((1, 1, queries, 4), score), mx.ones((1, 1, 80, 4))
+    value_gradient = with_gradients(q, k, k, mx.ones_like(q))[3]
+    np.testing.assert_allclose(np.array(value_gradient), queries / 80, 1e-5)
+
+
+@pytest.mark.parametrize("in_axes", list(itertools.product([0, None], repeat=3))[:-1], ids=str)
+def test_vmap_gives_each_example_its_own(in_axes):
+    def step(q, k, bias):
+        return with_gradients(q, k, 2 * k, mx.cos(q), mask=bias, window_size=6)
+
+    def total(*arrays):
+        def attend(q, k, bias):
+            return mx.fast.scaled_dot_product_attention(q, k, k, scale=SCALE, mask=bias)
+
+        return mx.sin(mx.vmap(attend, in_axes)(*arrays)).sum()
+
+    def total_by_formula(*arrays):
+        def attend(q, k, bias):
+            return mx.softmax(SCALE * q @ k.swapaxes(2, 3) + bias, axis=-1) @ k
+
+        return mx.sin(mx.vmap(attend, in_axes)(*arrays)).sum()
+
+    stacks = drawn((3, 2, 2, 7, 8), (3, 2, 1, 9, 8), (3, 2, 1, 1, 9))
+    pairs = list(zip(stacks, in_axes, strict=True))
+    arrays = [mx.array(stack if axis == 0 else stack[0]) for stack, axis in pairs]
+    results = mx.vmap(step, in_axes)(*arrays)
+    for index in range(3):
+        q, k, bias = (stack[index if axis == 0 else 0] for stack, axis in pairs)
+        wanted = formula([q, k, 2 * k, np.cos(q)], abs(distances(7, 9)) < 6, bias)
+        assert_close([result[index] for result in results], wanted)
+    wanted = mx.grad(total_by_formula, (0, 1, 2))(*arrays)
+    assert_close(mx.grad(total, (0, 1, 2))(*arrays), map(np.array, wanted))
+
+
+def test_vmap_over_no_examples():
+    results = mx.vmap(lambda x: with_gradients(x, x, x, x))(mx.zeros((0, 2, 1, 3, 4)))
+    assert [result.shape for result in results] == [(0, 2, 1, 3, 4)] * 4
