@@ -31,6 +31,10 @@ set_target_properties(plait_shared PROPERTIES
 # templates, which are visible by default. They match functions and variables, const methods, and
 # the type information and virtual tables of classes.
 plait_export_only(plait_shared PRIVATE _ZN5plait* _ZNK5plait* _ZT[ISV]N5plait*)
+if(APPLE)
+  # They match the hidden names of the namespace as well, and the linker would warn of each.
+  target_link_options(plait_shared PRIVATE LINKER:-w)
+endif()
 
 if(BUILD_SHARED_LIBS)
   add_library(Plait::plait ALIAS plait_shared)

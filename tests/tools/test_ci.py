@@ -1,6 +1,7 @@
 """.ci/run and its choice of slow checks, in a small repository whose `make` only takes notes."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -129,6 +130,29 @@ def test_no_python_file_makes_ci_build_the_library_anew(repository):
             if path.parent != ROOT / "tools/macos" and path.name != "slow_checks.py":
                 repository.write(path.relative_to(ROOT))
     assert repository.chosen() == SLOW - BUILD_ANEW
+
+
+@pytest.mark.parametrize(
+    ("tests", "check"),
+    [
+        ("large/*.py", "test-large"),
+        ("mlx/*.py", "test-models"),
+        ("models/*.py", "test-models"),
+        ("install/test_installed_library.py", "test-install"),
+        ("install/test_wheel.py", "test-wheel"),
+    ],
+)
+def test_a_check_is_chosen_for_each_module_that_its_tests_import(repository, tests, check):
+    paths = list((ROOT / "tests").glob(tests))
+    assert paths
+    for path in paths:
+        names = re.findall(r"^(?:from|import) (\w+)", path.read_text("utf-8"), re.MULTILINE)
+        found = {ROOT / f"tests/support/{name}.py" for name in names} - set(paths)
+        paths += filter(Path.exists, found)
+    for name in (path.relative_to(ROOT) for path in paths):
+        repository.write(name)
+        assert check in repository.chosen(), name
+        (repository.root / name).unlink()
 
 
 def test_ci_runs_what_is_chosen_and_leaves_the_checkpoint(repository):

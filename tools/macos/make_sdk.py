@@ -74,7 +74,7 @@ def copy_python_headers(sdk: Path) -> None:
 
 
 def copy_libraries(sdk: Path) -> None:
-    """zig builds libc++ when it first links a program, and names it in the linker's command."""
+    """zig builds its libraries when it first links a program, and names them in the linker's command."""
     (sdk / "usr/lib").mkdir()
     # The linker refuses a stub that names an architecture newer than itself.
     stub = (ZIG / "lib/libc/darwin/libSystem.tbd").read_text("utf-8")
@@ -82,9 +82,9 @@ def copy_libraries(sdk: Path) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         Path(scratch, "empty.cpp").write_text("int main() {}\n")
         command = [str(ZIG / "zig"), "c++", "-target", "aarch64-macos.14.0", "-v", "empty.cpp"]
-        command += ["-fno-sanitize=undefined", "-rtlib=none"]  # It would build these too.
+        command.append("-fno-sanitize=undefined")  # It would build that library too.
         log = subprocess.check_output(command, cwd=scratch, stderr=subprocess.STDOUT, text=True)
-        for archive in set(re.findall(r"\S+/libc\+\+(?:abi)?\.a\b", log)):
+        for archive in set(re.findall(r"\S+/lib(?:c\+\+|c\+\+abi|compiler_rt)\.a\b", log)):
             shutil.copy(Path(scratch, archive), sdk / "usr/lib")
 
 
