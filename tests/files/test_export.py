@@ -50,8 +50,7 @@ def drawn(function, *args, **kwargs):
 def samples(request, tmp_path_factory):
     """For each family, the imported function that has it."""
     if request.param == "committed":
-        files = {name: mx.import_function(SAMPLE.with_name(name)) for name in every_op.SAMPLES}
-        return {each.__name__: files[name] for name in files for each in every_op.SAMPLES[name]}
+        return {name: mx.import_function(every_op.sample_of(name)) for name in every_op.FAMILIES}
     path = tmp_path_factory.mktemp("sample") / "new.plaitfn"
     every_op.export(path)
     return dict.fromkeys(every_op.FAMILIES, mx.import_function(path))

@@ -14,8 +14,7 @@ from function_files import array_type, described, graph, pack, step, unpack
 
 import plait.core as mx
 
-DATA = Path(__file__).parents[1] / "data"
-SAMPLE = (DATA / "format_1.plaitfn").read_bytes()
+SAMPLE = (Path(__file__).parents[1] / "data/format_1.plaitfn").read_bytes()
 DTYPES = """bool uint8 uint16 uint32 uint64 int8 int16 int32 int64 float16 bfloat16 float32 float64
 complex64""".split()  # noqa: SIM905
 MATRIX, VECTOR = array_type("float32", 2, 4), array_type("float32", 4)
@@ -280,8 +279,7 @@ def mutate(body, rng):
 
 def fuzz(load, family, seeds):
     """How many of the changed files ran."""
-    (name,) = (name for name, held in every_op.SAMPLES.items() if every_op.FAMILIES[family] in held)
-    description, constants = unpack((DATA / name).read_bytes())
+    description, constants = unpack(every_op.sample_of(family).read_bytes())
     (original,) = (each for each in description["signatures"] if each["keywords"] == [family])
     # A changed loop may never end, so it is given an argument that no signature takes.
     arguments = {} if family == "loop" else {family: every_op.argument()}

@@ -1,21 +1,17 @@
 """An imported function runs on the importer's device, but for what only the CPU can do."""
 
-from pathlib import Path
-
 import every_op
 import pytest
 from on_both import assert_devices_agree
 
 import plait.core as mx
 
-SAMPLE = Path(__file__).parent.parent / "data/format_1.plaitfn"
-
 pytestmark = pytest.mark.usefixtures("on_cpu")
 
 
 @pytest.mark.parametrize("family", every_op.FAMILIES)
 def test_every_op_of_the_format_matches_the_cpus(family):
-    imported = mx.import_function(SAMPLE)
+    imported = mx.import_function(every_op.sample_of(family))
 
     def seeded(x):
         mx.random.seed(0)

@@ -5,6 +5,7 @@ data/ came from it, and must never be written again: a new op gets a new sample 
 """
 
 import sys
+from pathlib import Path
 
 import plait.core as mx
 
@@ -128,6 +129,12 @@ SAMPLES = {
     "format_1_windows.plaitfn": [windows],
 }
 FAMILIES = {family.__name__: family for families in SAMPLES.values() for family in families}
+
+
+def sample_of(family):
+    """The committed file that has the family of this name."""
+    (name,) = (name for name, held in SAMPLES.items() if FAMILIES[family] in held)
+    return Path(__file__).parents[1] / "data" / name
 
 
 def argument():

@@ -37,8 +37,8 @@ std::optional<Scalar> uniform_result(const Equation& equation, const Uniforms& u
 /// Whether the default device gives the same bits for the op as the CPU, which folds it.
 bool can_fold(ElementOp op, Dtype operands) {
   using enum ElementOp;
-  constexpr std::array correctly_rounded = {Cast,     Select,   Negative, Add,
-                                            Subtract, Multiply, Divide};
+  constexpr std::array correctly_rounded = {Cast,     Select, Negative, Add, Subtract,
+                                            Multiply, Divide, Square,   Sqrt};
   return default_device() == Device::Cpu || !is_inexact(operands) ||
          (!is_complex(operands) && std::ranges::count(correctly_rounded, op) > 0);
 }
