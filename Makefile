@@ -130,6 +130,7 @@ check-macos: build/macos-sdk/clang++ macos-tools
 	$(CMAKE) --build build/macos-release --target core plait_shared -- -k 0
 	"$(BIN)/python" tools/macos/check_lookups.py "$(LLVM_ROOT)/bin/llvm-nm" \
 		build/macos-release/python/plait/core.*.so
+	NM="$(LLVM_ROOT)/bin/llvm-nm" "$(BIN)/python" tools/check_exports.py build/macos-release/libplait.dylib
 
 build/macos-sdk/clang++: tools/macos/make_sdk.py $(wildcard tests/metal/sdk/frameworks/*/*) \
 		$(VENV)/macos.stamp | metal-cpp

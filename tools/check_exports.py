@@ -3,8 +3,10 @@
     python tools/check_exports.py [LIBRARY]
 
 Every public header must mark what it declares, and LIBRARY must export only names from them.
+NM names the program that lists its symbols.
 """
 
+import os
 import re
 import subprocess
 import sys
@@ -33,8 +35,8 @@ def header_faults() -> Iterator[str]:
 
 
 def exported_symbols(library: str) -> list[str]:
-    scope = "--extern-only" if sys.platform == "darwin" else "--dynamic"
-    command = ["nm", scope, "--defined-only", "--demangle", library]
+    scope = "--extern-only" if library.endswith(".dylib") else "--dynamic"
+    command = [os.environ.get("NM", "nm"), scope, "--defined-only", "--demangle", library]
     listing = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
     return [line.split(maxsplit=2)[2] for line in listing.splitlines()]
 
@@ -43,7 +45,10 @@ def symbol_faults(library: str) -> Iterator[str]:
     code = "".join(without_comments(header.read_text("utf-8")) for header in HEADERS)
     public_names = set(re.findall(r"\w+", re.sub(HIDDEN, "", code)))
     symbols = exported_symbols(library)
-    if "typeinfo for plait::TraceError" not in symbols:
+    if not symbols:
+        yield f"{library} exports nothing"
+    # Apple silicon compares such types by name, and its compilers hide them.
+    if "typeinfo for plait::TraceError" not in symbols and not library.endswith(".dylib"):
         yield f"{library} does not export the type of plait::TraceError"
     for symbol in symbols:
         name = re.match(r"(?:[a-z ]+ for )?plait::([\w:]+)", symbol)
