@@ -74,7 +74,7 @@ def copy_python_headers(sdk: Path) -> None:
 
 
 def copy_libraries(sdk: Path) -> None:
-    """zig builds its libraries when it first links a program, and names them in the linker's command."""
+    """zig builds its libraries when it first links, and names them in the command that it logs."""
     (sdk / "usr/lib").mkdir()
     # The linker refuses a stub that names an architecture newer than itself.
     stub = (ZIG / "lib/libc/darwin/libSystem.tbd").read_text("utf-8")
