@@ -64,7 +64,7 @@ void transpose_columns(const Element* const (&sources)[lanes], std::int64_t rows
     return store_rows(square, rows - row, destination, width);
   }
   for (; row < rows; ++row, destination += width) {
-    Floats values = {};
+    Floats values;
     for (int lane = 0; lane < lanes; ++lane) values[lane] = widen(sources[lane] + row);
     store(destination, values);
   }
@@ -75,7 +75,7 @@ void gather_columns(const Element* const (&sources)[lanes], MatrixAxis axis, std
                     float* destination, std::int64_t width) {
   for (std::int64_t row = 0; row < rows; ++row, destination += width) {
     const std::int64_t offset = axis.offset(row);
-    Floats values = {};
+    Floats values;
     for (int lane = 0; lane < lanes; ++lane) values[lane] = widen(sources[lane] + offset);
     store(destination, values);
   }
