@@ -21,10 +21,6 @@ using ArrayClass = nb::class_<Array>;
 /// The type of `mx.random.state`. It holds nothing: the key is in graph/random_state.h.
 struct RandomState {};
 
-/// Makes a Python array stand for another value. `object` is the handle inside that Python array.
-/// Values are immutable, so this is all that `a[i] = v` and `a += v` do to `a`.
-void repoint(Array& object, Array value);
-
 void bind_dtypes(nb::module_& module);
 ArrayClass bind_array(nb::module_& module);
 void bind_operators(ArrayClass& array);

@@ -20,6 +20,10 @@ struct DtypeObject {
 /// The one object for each dtype, so that `is` compares them.
 const DtypeObject& object_of(Dtype dtype);
 
+/// What this thread sees in an object's place. That is the object itself, unless it is an array
+/// that a traced function can reach: see capture/tracker.h.
+nb::handle stand_in_for(nb::handle object) noexcept;
+
 /// Only looks at the argument's type while nanobind picks an overload, where nothing may throw, and
 /// converts it afterwards, so that a bad value gets an error of its own.
 template <class T, bool (*accepts)(nb::handle), auto convert>
@@ -48,6 +52,13 @@ struct LateCaster {
 namespace nanobind::detail {
 
 // NOLINTBEGIN(readability-identifier-naming): nanobind looks for these names.
+
+template <>
+struct type_caster<plait::Array> : type_caster_base<plait::Array> {
+  bool from_python(handle source, std::uint32_t flags, cleanup_list* cleanup) noexcept {
+    return type_caster_base::from_python(plait::python::stand_in_for(source), flags, cleanup);
+  }
+};
 
 template <>
 struct type_caster<plait::Dtype> {

@@ -77,19 +77,18 @@ def test_rebound_function_is_followed():
 
 
 def test_counting_traces_causes_none():
-    count, counts, log = 0, {"n": 0}, []
+    count, log = 0, []
 
     @mx.compile
     def function(x):
         nonlocal count
         count += 1
-        counts["n"] += 1
         log.append("traced")
         return x + 1
 
     for length in (1, 1, 2, 1, 2):
         function(mx.ones(length))
-    assert (count, counts["n"], len(log)) == (2, 2, 2)
+    assert (count, len(log)) == (2, 2)
 
 
 def test_counter_that_the_result_depends_on_is_never_stale():
@@ -102,7 +101,7 @@ def test_counter_that_the_result_depends_on_is_never_stale():
         return x * count
 
     assert [function(mx.array(1)).item() for _ in range(4)] == [1, 2, 3, 4]
-    assert "reads and changes the closed-over variable count" in mx.explain(function).reasons[-1]
+    assert "count changed from 2 to 3" in mx.explain(function).reasons[-1]
 
 
 def test_argument_that_is_also_closed_over_does_not_follow_later_arguments():
@@ -121,7 +120,7 @@ def test_initial_weights_kept_aside_stay_the_initial_weights():
     assert_close(drift(), 4)
 
 
-def test_trace_that_closes_over_an_outer_tracer_is_not_reused():
+def test_closed_over_tracer_of_an_outer_transform_is_an_input():
     box = {}
     scaled = mx.compile(lambda x: x * box["w"])
 
@@ -290,17 +289,18 @@ def test_counter_that_is_read_under_another_name_is_never_stale():
         assert [compiled(mx.array(1)).item() for _ in range(3)] == [1, 2, 3]
 
 
-def test_object_that_only_counts_traces_causes_none():
-    seen = types.SimpleNamespace(traces=0)
+def test_counter_in_an_attribute_or_an_item_counts_every_call():
+    seen, counts = types.SimpleNamespace(calls=0), {"n": 0}
 
     @mx.compile
     def function(x):
-        seen.traces += 1
+        seen.calls += 1
+        counts["n"] += 1
         return x + 1
 
     for _ in range(3):
         function(mx.ones(1))
-    assert seen.traces == 1
+    assert (seen.calls, counts["n"]) == (3, 3)
 
 
 @pytest.mark.parametrize("empty", [None, 0, 0.0])
@@ -331,8 +331,8 @@ def test_key_that_the_function_replaces_gives_new_draws():
 
     expected = [draw().item() for _ in range(3)]
     key, compiled = mx.random.key(0), mx.compile(draw)
-    with pytest.warns(mx.CompileWarning, match="key"):
-        assert [compiled().item() for _ in range(3)] == expected
+    assert [compiled().item() for _ in range(3)] == expected
+    assert mx.explain(compiled).traces == 1
 
 
 @pytest.mark.parametrize("through_state", [True, False])
@@ -346,6 +346,5 @@ def test_assignment_reaches_an_array_that_is_both_state_and_closed_over(through_
         return weight * state[0]
 
     compiled = mx.compile(function, inputs=state, outputs=state)
-    with pytest.warns(mx.CompileWarning, match="weight"):
-        assert [compiled().item() for _ in range(3)] == [4, 9, 16]
+    assert [compiled().item() for _ in range(3)] == [4, 9, 16]
     assert state[0] is weight

@@ -102,16 +102,16 @@ def test_eval_inside_is_only_a_hint():
 
 @pytest.mark.parametrize("use", [lambda a: a + 1, mx.eval, repr, np.array, mx.compile(mx.exp)])
 def test_escaped_array_names_its_line_its_function_and_the_fix(use):
-    kept = {}
+    kept = []
 
     def leaky(x):
-        kept["hidden"] = mx.tanh(x)
+        kept.append(mx.tanh(x))
         return x
 
     mx.compile(leaky)(mx.ones(2))
     with pytest.raises(mx.TraceError) as error:
-        use(kept["hidden"])
-    parts = (line_of(leaky, "tanh"), "leaky", "kept['hidden']", "outputs=")
+        use(kept[0])
+    parts = (line_of(leaky, "tanh"), "leaky", "outputs=")
     assert all(part in str(error.value) for part in parts)
 
 
@@ -124,37 +124,43 @@ def test_array_escaped_from_vmap_is_an_error_and_from_grad_is_not():
     assert kept[1].item() == 8
 
 
-def test_changed_closure_is_reported_once_by_its_path():
+def test_closed_over_array_of_another_type_is_reported_once_and_the_last_fit_is_kept():
     bias, tables = mx.array(1.0), {"scales": [mx.array([2.0])]}
     compiled = mx.compile(lambda x: x * tables["scales"][0] + bias)
     strict = mx.compile(lambda x: x + bias, strict=True)
 
-    def call():
-        assert compiled(mx.array(1.0)).item() == 3
+    def call(expected):
+        assert compiled(mx.array(1.0)).item() == expected
 
-    assert caught_by(call) == [] and strict(mx.array(1.0)).item() == 2
+    assert caught_by(lambda: call(3)) == [] and strict(mx.array(1.0)).item() == 2
     tables["scales"][0][0] = 9
-    (message,) = caught_by(lambda: [call() for _ in range(3)])
+    assert caught_by(lambda: call(10)) == []
+    tables["scales"][0] = mx.ones(3)
+    (message,) = caught_by(lambda: [call(10) for _ in range(3)])
     assert "tables['scales'][0]" in message and line_of(call, "compiled(") in message
-    bias = mx.array(5.0)
-    (message,) = caught_by(lambda: [call() for _ in range(3)])
+    bias = mx.array(5)
+    (message,) = caught_by(lambda: [call(10) for _ in range(3)])
     assert "bias" in message and "inputs=" in message
     for _ in range(2):
         with pytest.raises(mx.TraceError, match="bias"):
             strict(mx.array(1.0))
+    bias = mx.array(5.0)
+    call(14)
 
 
-def test_assignment_into_a_closed_over_array_is_right_or_refused():
+def test_assignment_into_a_closed_over_array_is_written_back():
     totals = mx.zeros(2)
 
     def add(x):
         totals[0] = totals[0] + x
 
-    with pytest.raises(mx.TraceError, match="totals"):
-        mx.compile(add, strict=True)(mx.array(1.0))
-    compiled = mx.compile(add)
-    assert len(caught_by(lambda: [compiled(mx.array(2.0)) for _ in range(3)])) == 1
-    assert totals.tolist() == [6, 0]
+    compiled = mx.compile(add, strict=True)
+    for _ in range(3):
+        compiled(mx.array(2.0))
+    assert totals.tolist() == [6, 0] and mx.explain(compiled).traces == 1
+    totals = mx.zeros(3)
+    compiled(mx.array(2.0))
+    assert totals.tolist() == [2, 0, 0]
 
 
 def test_constant_retracing_is_reported_once_with_the_argument():

@@ -1,10 +1,10 @@
 """A compiled function reads and writes the state that the plain one does."""
 
 import collections
+import contextlib
 import dataclasses
 import functools
 import sys
-import threading
 import types
 from concurrent.futures import ThreadPoolExecutor
 
@@ -40,14 +40,14 @@ def test_compiled_and_plain_steps_can_take_turns():
     assert_close([steps[seed % 2](token_batch(seed)) for seed in range(6)], expected)
 
 
-def test_module_that_no_search_can_find_reports_itself():
+def test_module_that_no_search_can_find_runs_uncompiled():
     layer = nn.Linear(2, 2)
     forever = iter(lambda: layer, None)
     compiled = mx.compile(lambda x: next(forever)(x))
-    compiled(mx.ones(2))
+    with pytest.warns(mx.CompileWarning, match="forever"):
+        compiled(mx.ones(2))
     layer.weight = mx.zeros((2, 2))
     assert_close(compiled(mx.ones(2)), layer.bias)
-    assert mx.explain(compiled).traces == 1 and "<Linear>.weight" in mx.explain(compiled).captured
 
 
 def test_random_draws_are_those_of_the_plain_function():
@@ -167,7 +167,7 @@ class Slotted:
         self.total = total
 
 
-class Job(threading.Thread):
+class Job(contextlib.ExitStack):
     def __init__(self, total):
         super().__init__()
         self.total = total

@@ -1,7 +1,7 @@
 """`nn.Module`: its trees, updates, freezing, files and copies."""
 
 import copy
-import operator
+import gc
 import pickle
 import weakref
 
@@ -11,8 +11,7 @@ from nn_checks import assert_trees_close, flat
 
 import plait.core as mx
 from plait import nn, optimizers
-from plait._capture import tracked
-from plait.utils import tree_flatten, tree_map
+from plait.utils import tree_flatten, tree_map, tree_merge
 
 
 class Model(nn.Module):
@@ -227,45 +226,31 @@ def test_a_module_is_freed_without_the_cycle_collector():
     assert reference() is None
 
 
-USES = {
-    "getattr": lambda module: module.scale,
-    "setattr": lambda module: setattr(module, "scale", mx.ones(1)),
-    "set plain attribute": lambda module: setattr(module, "name", "other"),
-    "delattr": lambda module: delattr(module, "scale"),
-    "getitem": lambda module: module["scale"],
-    "setitem": lambda module: operator.setitem(module, "new", 1),
-    "delitem": lambda module: operator.delitem(module, "scale"),
-    "contains": lambda module: "scale" in module,
-    "or": lambda module: module | {},
-    "reflected or": lambda module: {} | module,
-    "in-place or": lambda module: operator.ior(module, {"new": 1}),
-    "equal": lambda module: module == {},
-    "unpack": lambda module: {**module},
-    "pop": lambda module: module.pop("scale"),
-    **{function.__name__: function for function in (iter, reversed, len, vars, dict)},
+CYCLE_FREE = {
+    "parameters": lambda model: model.parameters(),
+    "update": lambda model: model.update(model.trainable_parameters()),
+    "modules": lambda model: (model.modules(), model.leaf_modules(), repr(model)),
+    "merge": lambda model: tree_merge(model.parameters(), model.parameters(), mx.add),
+    "gradient": lambda model: nn.value_and_grad(model, lambda: model.scale.sum())(),
+    "optimizer": lambda model: optimizers.Adam(0.1).update(model, model.trainable_parameters()),
+    "compile": lambda model: mx.compile(lambda layer: layer.scale * 2)(model),
+    "eval_shape": lambda model: mx.eval_shape(lambda: model.scale * 2),
 }
 
 
-@pytest.mark.parametrize("use", USES)
-def test_every_use_is_reported_before_it_happens(use, monkeypatch):
-    def contents(module):
-        values = [*dict.values(module), *object.__getattribute__(module, "__dict__").values()]
-        return [id(value) for value in values]
-
-    model, seen = Model(), []
-    before = contents(model)
-    monkeypatch.setattr(tracked, "_report_use", lambda module: seen.append(contents(module)))
-    USES[use](model)
-    assert seen[0] == before
-
-
-@pytest.mark.parametrize("make", [nn.ReLU, lambda: optimizers.SGD(0.1)])
-def test_creation_is_reported_before_any_use(make, monkeypatch):
-    events = []
-    monkeypatch.setattr(tracked, "_report_new", lambda made: events.append(("new", id(made))))
-    monkeypatch.setattr(tracked, "_report_use", lambda used: events.append(("use", id(used))))
-    made = make()
-    assert events[0] == ("new", id(made))
+@pytest.mark.parametrize("use", CYCLE_FREE)
+def test_old_weights_are_freed_without_the_cycle_collector(use):
+    gc.collect()
+    gc.disable()
+    try:
+        before, model = mx.get_active_memory(), Model()
+        model.scale = mx.arange(2.0**18) + 1
+        mx.eval(model.scale)
+        CYCLE_FREE[use](model)
+        del model
+        assert mx.get_active_memory() - before < 2**18
+    finally:
+        gc.enable()
 
 
 def test_the_one_name_that_npz_cannot_take_is_explained(tmp_path):

@@ -131,17 +131,18 @@ def test_waiting_for_the_evaluation_of_another_thread_can_be_interrupted():
 
 @in_new_process
 def test_waiting_for_the_trace_of_another_thread_can_be_interrupted():
-    may_finish = threading.Event()
+    may_finish = threading.Lock()
+    may_finish.acquire()
 
     @mx.compile
     def slow(x):
-        may_finish.wait()
-        return x + 1
+        with may_finish:
+            return x + 1
 
     x = mx.array(1.0)
     tracer = start_daemon(lambda: slow(x))
     interrupt(lambda: slow(x))
-    may_finish.set()
+    may_finish.release()
     tracer.join()
     assert (slow(x).item(), mx.explain(slow).traces) == (2, 1)
 

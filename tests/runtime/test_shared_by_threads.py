@@ -87,10 +87,16 @@ def test_threads_evaluate_extend_and_transform_one_pending_array(attempt):
 
 @in_new_process
 def test_a_trace_does_not_capture_memory_that_another_thread_is_overwriting():
+    made, may_start, has_started = [], threading.Lock(), threading.Lock()
+    may_start.acquire(), has_started.acquire()
+    start_daemon(lambda: may_start.acquire() and (has_started.release(), mx.eval(made)))
+
     @mx.compile
     def shifted(x):
         constant = counted_up(20)
-        start_daemon(lambda: mx.eval(constant))
+        made.append(constant)
+        may_start.release()
+        has_started.acquire()
         return x + constant
 
     assert [only_value(shifted(mx.array(x))) for x in (0.0, 1.0)] == [20, 21]
@@ -157,8 +163,8 @@ def test_state_that_another_thread_traced_can_be_given_to_eval_but_not_read():
     state, seen = {"count": mx.array(0)}, []
 
     def step():
-        seen.append(state["count"])  # As a thread that looked at this moment would.
         state["count"] = state["count"] + 1
+        seen.append(state["count"])  # As a thread that looked at this moment would.
 
     together(mx.compile(step, inputs=state, outputs=state))
     mx.eval(seen)

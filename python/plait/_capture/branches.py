@@ -4,7 +4,20 @@ import copy
 import dataclasses
 from typing import Any
 
-from plait._capture.tracked import Tracked
+
+class ModuleBase(dict[str, Any]):
+    """The base of `nn.Module`, by which the transforms know a module from any other dict."""
+
+
+def modules_in(tree: Any) -> list[ModuleBase]:
+    """The outermost modules in a tree."""
+    if isinstance(tree, ModuleBase):
+        return [tree]
+    if dataclasses.is_dataclass(type(tree)):
+        tree = dict(fields_of(tree))
+    children = tree.values() if isinstance(tree, dict) else tree
+    is_branch = isinstance(tree, dict | list | tuple)
+    return [module for child in children for module in modules_in(child)] if is_branch else []
 
 
 def fields_of(record: Any) -> list[tuple[str, object]]:
@@ -15,8 +28,8 @@ def fields_of(record: Any) -> list[tuple[str, object]]:
 
 def with_items(original: Any, items: dict[Any, Any]) -> object:
     """A twin of a dataclass or of a subclass of dict, with other values under the same keys."""
-    if isinstance(original, Tracked):
-        module: Any = Tracked.__new__(type(original))
+    if isinstance(original, ModuleBase):
+        module = dict.__new__(type(original))
         vars(module).update(
             {
                 name: copy.copy(one) if isinstance(one, set) else one

@@ -1,110 +1,109 @@
-"""What a function's bytecode says about the names that it uses."""
+"""The names that a piece of code uses.
+
+Any name in the code may be used in any way, unless its instructions show otherwise. So code from a
+release of Python that this file does not know is guarded more than it need be, and never less.
+"""
 
 import dis
 import functools
-import itertools
+import re
+import sys
 from dataclasses import dataclass, field
 from types import CodeType
 
-Line = list[dis.Instruction]
+NEWEST_KNOWN_PYTHON = (3, 15)
 
-_GLOBAL_LOADS = ("LOAD_GLOBAL", "LOAD_NAME")
-_ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "IMPORT_FROM")
-_LOADS = (*_GLOBAL_LOADS, *_ATTRIBUTE_LOADS, "LOAD_DEREF", "LOAD_CLASSDEREF")
-_LOGGING_METHODS = ("append", "extend", "add")
-_LOOKUPS = ("getattr", "hasattr", "setattr")
-_REFLECTION = ("vars", "__dict__", "attrgetter", "copy", "deepcopy", "getmembers")
+# Each instruction is spelt as a letter, so that a regular expression can find runs of them.
+_LETTERS = {
+    opname: letter
+    for letter, opnames in {
+        "g": "LOAD_GLOBAL LOAD_NAME LOAD_FROM_DICT_OR_GLOBALS",
+        "v": "LOAD_DEREF LOAD_CLASSDEREF LOAD_FROM_DICT_OR_DEREF",
+        "a": "LOAD_ATTR LOAD_METHOD LOAD_SUPER_ATTR",
+        "G": "STORE_GLOBAL DELETE_GLOBAL",
+        "V": "STORE_DEREF DELETE_DEREF",
+        "A": "STORE_ATTR DELETE_ATTR",
+        "i": "IMPORT_NAME",
+        "f": "IMPORT_FROM",
+        "l": "LOAD_FAST LOAD_FAST_CHECK LOAD_FAST_BORROW",
+        "k": "LOAD_CONST LOAD_SMALL_INT",
+        "+": "INPLACE_ADD",
+        "c": "CALL CALL_FUNCTION",
+        "m": "MATCH_CLASS",
+        "": "EXTENDED_ARG NOP PRECALL PUSH_NULL",
+    }.items()
+    for opname in opnames.split()
+}
+_LOGGING_METHODS = {"append", "extend", "add"}
+_REFLECTION = {"__dict__", "__getattribute__", "__getstate__", "__reduce__", "format", "format_map"}
 
 
 @dataclass
 class Names:
-    """The names in some code, the functions defined inside it included."""
+    """Variables are globals and closed-over ones. Nested functions have names of their own."""
 
     globals: set[str] = field(default_factory=set)
-    attributes: set[str] = field(default_factory=set)
-    imports: set[str] = field(default_factory=set)
-    #: What it counts up (`name += 1`) or logs to (`name.append(x)`).
-    counted: set[str] = field(default_factory=set)
-    assigned: set[str] = field(default_factory=set)
-    #: What it uses in any other way.
+    variables: set[str] = field(default_factory=set)
+    #: The variables that it does more with than `name += 1` or `name.append(x)`.
     read: set[str] = field(default_factory=set)
-    #: Whether it may reach attributes that it does not name.
+    attributes: set[str] = field(default_factory=set)
+    stored: set[str] = field(default_factory=set)
+    imports: set[str] = field(default_factory=set)
+    #: Each `first.second`, and the names whose values go anywhere else than before such a dot.
+    pairs: set[tuple[str, str]] = field(default_factory=set)
+    passed_on: set[str] = field(default_factory=set)
+    #: Whether it may use attributes that it does not name.
     is_reflective: bool = False
 
-    def update(self, other: "Names") -> None:
-        """Adds the other's names."""
-        self.globals |= other.globals
-        self.attributes |= other.attributes
-        self.imports |= other.imports
-        self.counted |= other.counted
-        self.assigned |= other.assigned
-        self.read |= other.read
-        self.is_reflective |= other.is_reflective
+
+def is_known_python() -> bool:
+    """Whether capture has been tested on this release."""
+    return sys.version_info[:2] <= NEWEST_KNOWN_PYTHON
 
 
 @functools.lru_cache(maxsize=4096)
 def names_in(code: CodeType) -> Names:
     """The result is shared, and must not be changed."""
-    names = Names()
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            names.update(names_in(constant))
-    for line in _lines_of(code):
-        names.update(_names_in_line(line))
-    return names
+    if not is_known_python():
+        every = {*code.co_names, *code.co_freevars}
+        may_import = any("IMPORT" in one.opname for one in dis.get_instructions(code))
+        imports = set(code.co_names if may_import else ())
+        return Names(every, every, every, every, every, imports, set(), every, is_reflective=True)
 
+    instructions = [one for one in dis.get_instructions(code) if _letter_of(one)]
+    text = "".join(map(_letter_of, instructions))
+    operands = [one.argval for one in instructions]
 
-def _lines_of(code: CodeType) -> list[Line]:
-    starts = {offset for offset, _ in dis.findlinestarts(code)}
-    instructions = list(dis.get_instructions(code))
-    numbers = itertools.accumulate(int(one.offset in starts) for one in instructions)
-    grouped = itertools.groupby(zip(numbers, instructions, strict=True), lambda pair: pair[0])
-    return [[instruction for _, instruction in line] for _, line in grouped]
+    def starts(pattern: str) -> list[int]:
+        return [match.start() for match in re.finditer(f"(?={pattern})", text)]
 
+    literals = set()
+    for match in re.finditer(r"g[gvl]a*(k)(k|[gvl]a*)?c", text):
+        start, name, count = match.start(), operands[match.start(1)], operands[match.end() - 1]
+        if operands[start] in ("getattr", "hasattr") and count == (3 if match[2] else 2):
+            literals.add(str(name))  # `getattr(x, "name")` is no more than `x.name`.
+            text = f"{text[:start]}.{text[start + 1 :]}"
 
-def _names_in_line(line: Line) -> Names:
-    def operands_of(*operations: str) -> set[str]:
-        return {one.argval for one in line if one.opname in operations}
+    def named(pattern: str) -> set[str]:
+        return {operands[at] for at in starts(pattern)}
 
-    loads = {position: one.argval for position, one in enumerate(line) if one.opname in _LOADS}
-    updates = _updating_loads(line, loads)
-    names = Names(
-        globals=operands_of(*_GLOBAL_LOADS),
-        attributes=operands_of(*_ATTRIBUTE_LOADS, "STORE_ATTR", "DELETE_ATTR"),
-        imports=operands_of("IMPORT_NAME"),
-        counted={loads[position] for position in updates},
-        assigned=operands_of("STORE_DEREF", "STORE_GLOBAL", "STORE_ATTR"),
-        read={name for position, name in loads.items() if position not in updates},
+    tallies = {at for at in starts(r"[gv]k\+[GV]") if operands[at] == operands[at + 3]}
+    tallies |= {at + 3 for at in tallies}
+    tallies |= {at for at in starts("[gv]a") if operands[at + 1] in _LOGGING_METHODS}
+    return Names(
+        globals=named("[gG]"),
+        variables=named("[gvGV]"),
+        read={operands[at] for at in starts("[gvGV]") if at not in tallies},
+        attributes=named("[aAf]") | literals,
+        stored=named("[GVA]"),
+        imports=named("i"),
+        pairs={(operands[at], operands[at + 1]) for at in starts("[gva][aA]")},
+        passed_on=named("[gva](?![aA])|f") | literals,
+        is_reflective="m" in text or not _REFLECTION.isdisjoint(code.co_names),
     )
-    names.is_reflective = not names.read.isdisjoint(_REFLECTION)
-    if names.globals.intersection(_LOOKUPS):
-        literals = {
-            one.argval for one in line if one.opname == "LOAD_CONST" and _is_name(one.argval)
-        }
-        builds_text = any(one.opname.startswith(("FORMAT_", "BINARY_")) for one in line)
-        names.attributes |= literals
-        names.is_reflective |= builds_text or not literals
-    return names
 
 
-def _is_name(constant: object) -> bool:
-    return isinstance(constant, str) and constant.isidentifier()
-
-
-def _adds_constant(operand: dis.Instruction, operation: dis.Instruction) -> bool:
-    adds = operation.opname == "INPLACE_ADD" or operation.argrepr == "+="
-    return adds and operand.opname in ("LOAD_CONST", "LOAD_SMALL_INT")
-
-
-def _updating_loads(line: Line, loads: dict[int, str]) -> set[int]:
-    """The positions of the loads that only fetch something to count up or to log to."""
-    positions = {position for position in loads if loads.get(position + 1) in _LOGGING_METHODS}
-    if any(_adds_constant(*pair) for pair in itertools.pairwise(line)):
-        stored = {one.argval for one in line if one.opname.startswith("STORE_")}
-        targets = [position for position, name in loads.items() if name in stored]
-        if any(one.opname == "STORE_SUBSCR" for one in line):
-            # In `name[key] += 1`, the name and the key are loaded, and then both are copied.
-            copies = [at for at, one in enumerate(line) if one.opname in ("COPY", "DUP_TOP_TWO")]
-            targets = [position for position in loads if [position + 2] == copies[:1]]
-        positions.update(targets[:1])
-    return positions
+def _letter_of(instruction: dis.Instruction) -> str:
+    if instruction.opname == "BINARY_OP" and instruction.argrepr == "+=":
+        return "+"
+    return _LETTERS.get(instruction.opname, ".")

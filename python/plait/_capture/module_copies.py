@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import plait.core as mx
-from plait._capture.tracked import Tracked
+from plait._capture.branches import ModuleBase
 
 # A container's items by key or index, and its attributes by name. The flag is set for attributes.
 Contents = dict[tuple[bool, Any], Any]
@@ -101,7 +101,7 @@ class ModuleCopies:
 def _outermost_modules(original: Any, copy: Any) -> Iterator[tuple[Any, Any]]:
     if copy is original or isinstance(copy, mx.array):
         return
-    if isinstance(copy, Tracked):
+    if isinstance(copy, ModuleBase):
         yield original, copy
         return
     originals = _contents(original)
@@ -134,7 +134,7 @@ def _write(container: Any, before: Contents, after: Contents) -> None:
             (vars(container) if is_attribute else container).pop(key, None)
         elif not is_attribute:
             container[key] = value
-        elif isinstance(container, Tracked) and not isinstance(value, dict | list | tuple):
+        elif isinstance(container, ModuleBase) and not isinstance(value, dict | list | tuple):
             setattr(container, key, value)
         else:
             vars(container)[key] = value

@@ -1,18 +1,33 @@
-"""Whose code a file, module or class is: the user's, Plait's, or some library's."""
+"""Whose code a module or class is, which decides how far capture looks into it."""
 
+import dataclasses
+import enum
+import functools
 import os
 import sys
-import sysconfig
-from collections.abc import Mapping
-from types import FunctionType, ModuleType
+from collections.abc import Iterable, Mapping
 
 HEAP_TYPE = 1 << 9  # The flag of a class that was made at run time.
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
-_INSTALLED = (
-    "<frozen",
-    *{sysconfig.get_path(name) + os.sep for name in ("stdlib", "purelib", "platlib")},
-)
+# Asked of a module, since `sysconfig` gives other paths in a virtual environment or a framework.
+_STANDARD_LIBRARY = os.path.realpath(os.path.dirname(dataclasses.__file__))
+
+
+class Origin(enum.Enum):
+    """From the most suspected to the least."""
+
+    USER = enum.auto()  # Any installed library too, unless it is listed below.
+    PLAIT = enum.auto()  # Its globals are guarded, and it reflects only on its own objects.
+    TRUSTED = enum.auto()  # Its globals are only caches, but it may call the outside world.
+    IGNORED = enum.auto()  # Nothing that it does reaches a result.
+
+
+_LIBRARIES = {"plait": Origin.PLAIT, "numpy": Origin.TRUSTED, "einops": Origin.TRUSTED}
+_STANDARD_MODULES = {
+    "os": Origin.PLAIT,  # So that `os.getenv` leads to the environment.
+    **dict.fromkeys(("logging", "warnings", "_py_warnings"), Origin.IGNORED),
+}
 
 
 def is_own_file(filename: str) -> bool:
@@ -20,57 +35,38 @@ def is_own_file(filename: str) -> bool:
     return filename.startswith(_PACKAGE)
 
 
-def is_infrastructure(scope: Mapping[str, object]) -> bool:
-    """Whether the module with these globals is part of Python or of Plait."""
-    return _package_of(scope) == "plait" or _is_standard(scope)
+def origin_of(scope: Mapping[str, object]) -> Origin:
+    """The origin of the module that has these globals."""
+    return _origin_of(str(scope.get("__name__")), str(scope.get("__file__") or ""))
 
 
-def is_library(scope: Mapping[str, object]) -> bool:
-    """Whether the module is infrastructure, or an installed one that does not use Plait.
-
-    An installed package of models or layers counts as the user's own code.
-    """
-    if is_infrastructure(scope):
-        return True
-    return _is_installed(scope) and not any(map(_is_from_plait, list(scope.values())))
-
-
-def is_library_class(cls: type) -> bool:
-    """`is_library` for the module that defines the class."""
-    return is_library(_scope_of(cls))
-
-
-def is_standard_class(cls: type) -> bool:
-    """Whether it comes with Python."""
-    return _is_standard(_scope_of(cls))
-
-
-def _scope_of(cls: type) -> Mapping[str, object]:
+def origin_of_class(cls: type) -> Origin:
+    """The origin of the module that defines the class."""
     # A class from `exec` claims to be built in, and one from `make_dataclass` to be in `types`.
     claimed = str(cls.__module__)
-    is_pretender = (claimed == "builtins" and cls.__flags__ & HEAP_TYPE) or (
-        claimed == "types" and "__dataclass_fields__" in vars(cls)
-    )
-    return {} if is_pretender else getattr(sys.modules.get(claimed), "__dict__", {})
+    if cls.__flags__ & HEAP_TYPE and claimed in ("builtins", "types", "abc"):
+        is_there = getattr(sys.modules[claimed], cls.__name__, None) is cls
+        return Origin.TRUSTED if is_there else Origin.USER
+    return origin_of(getattr(sys.modules.get(claimed), "__dict__", {}))
 
 
-def _package_of(scope: Mapping[str, object]) -> str:
-    return str(scope.get("__name__")).partition(".")[0]
+def origin_of_bases(classes: Iterable[type]) -> Origin:
+    """The first origin that is not the user's, since that library's code reads the instances too."""
+    origins = (origin_of_class(cls) for cls in classes if cls.__module__ not in ("abc", "typing"))
+    return next((origin for origin in origins if origin != Origin.USER), Origin.USER)
 
 
-def _is_installed(scope: Mapping[str, object]) -> bool:
-    filename = str(scope.get("__file__"))
-    return filename.startswith(_INSTALLED) or f"{os.sep}site-packages{os.sep}" in filename
-
-
-def _is_standard(scope: Mapping[str, object]) -> bool:
-    """A user's own `token.py` has a standard name, but not a standard place."""
-    is_named_so = _package_of(scope) in sys.stdlib_module_names
-    return is_named_so and (scope.get("__file__") is None or _is_installed(scope))
-
-
-def _is_from_plait(value: object) -> bool:
-    if issubclass(type(value), ModuleType):
-        return _package_of(vars(value)) == "plait"
-    is_defined = issubclass(type(value), (type, FunctionType))
-    return is_defined and str(value.__module__).partition(".")[0] == "plait"
+@functools.lru_cache(maxsize=4096)
+def _origin_of(name: str, filename: str) -> Origin:
+    package = name.partition(".")[0]
+    if name.startswith(("importlib._bootstrap", "_frozen_importlib")):
+        return Origin.IGNORED  # A module that is new makes the next call trace again.
+    if name.startswith("plait._capture."):
+        # A wrapper goes on to call the user's function.
+        return Origin.TRUSTED if name.endswith(".wrapping") else Origin.IGNORED
+    # A user's own `token.py` has a standard name, but not a standard place.
+    if package in sys.stdlib_module_names and (
+        not filename or os.path.realpath(filename).startswith(_STANDARD_LIBRARY + os.sep)
+    ):
+        return _STANDARD_MODULES.get(package, Origin.TRUSTED)
+    return _LIBRARIES.get(package, Origin.USER)

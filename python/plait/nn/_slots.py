@@ -69,35 +69,34 @@ def plan_update(module: Any, tree: Any, leaf_type: type, strict: bool, owner: st
 
     An entry that fits nowhere is an error if `strict`, and otherwise is skipped.
     """
-    writes: list[Write] = []
-
-    def refuse(reason: str) -> None:
-        if strict:
-            raise ValueError(f"[{owner}] {reason}")
-
-    def visit(container: Any, branch: Any, path: str) -> None:
-        incoming = dict(entries(branch))
-        for key, old in entries(container):
-            if key not in incoming:
-                continue
-            new = incoming.pop(key)
-            if isinstance(old, leaf_type) and isinstance(new, leaf_type):
-                writes.append(Write(container, key, new))
-            elif _is_same_kind_of_branch(old, new) and not isinstance(new, leaf_type):
-                visit(old, new, join_path(path, key))
-            elif not _is_placeholder(new):
-                refuse(
-                    f"{join_path(path, key)!r} is of type {type(old).__name__} in the module, "
-                    f"and cannot be updated with type {type(new).__name__}"
-                )
-        for key in incoming:
-            refuse(f"the module has nothing named {join_path(path, key)!r}")
-
-    if isinstance(tree, dict):
-        visit(module, tree, "")
-    elif not _is_placeholder(tree):
+    if not isinstance(tree, dict):
+        if _is_placeholder(tree):
+            return []
         raise ValueError(f"[{owner}] expected a dict, but got {type(tree).__name__}")
-    return writes
+    outcomes = list(_match(module, tree, leaf_type, ""))
+    if strict and (misfit := next((one for one in outcomes if isinstance(one, str)), None)):
+        raise ValueError(f"[{owner}] {misfit}")
+    return [one for one in outcomes if isinstance(one, Write)]
+
+
+def _match(container: Any, branch: Any, leaf_type: type, path: str) -> Iterator[Write | str]:
+    """The write for each entry of `branch`, or why it fits nowhere."""
+    incoming = dict(entries(branch))
+    for key, old in entries(container):
+        if key not in incoming:
+            continue
+        new = incoming.pop(key)
+        if isinstance(old, leaf_type) and isinstance(new, leaf_type):
+            yield Write(container, key, new)
+        elif _is_same_kind_of_branch(old, new) and not isinstance(new, leaf_type):
+            yield from _match(old, new, leaf_type, join_path(path, key))
+        elif not _is_placeholder(new):
+            yield (
+                f"{join_path(path, key)!r} is of type {type(old).__name__} in the module, "
+                f"and cannot be updated with type {type(new).__name__}"
+            )
+    for key in incoming:
+        yield f"the module has nothing named {join_path(path, key)!r}"
 
 
 def _is_same_kind_of_branch(old: Any, new: Any) -> bool:

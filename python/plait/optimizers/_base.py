@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from typing import Any, SupportsFloat
 
 import plait.core as mx
-from plait._capture.tracked import Tracked
 from plait.nn._precision import is_half, widen
 from plait.nn.layers.base import Module
 from plait.utils._trees import entries, join_path, tree_flatten, tree_map_with_path, tree_merge
@@ -16,7 +15,7 @@ LearningRate = float | mx.array | Schedule
 State = dict[str, Any]
 
 
-class Optimizer(Tracked):
+class Optimizer:
     """The base of optimizers. A subclass defines `init_single` and `apply_single`.
 
     `state` holds `"step"`, `"learning_rate"`, and a dict for each parameter at that parameter's

@@ -112,20 +112,24 @@ def tree_merge(tree_a: Any, tree_b: Any, merge_fn: Callable[[Any, Any], Any] | N
 
     Where both have a leaf the result has `merge_fn(a, b)`; without `merge_fn` that is an error.
     """
+    return _merge(tree_a, tree_b, merge_fn, "")
 
-    def merge(a: Any, b: Any, path: str) -> Any:
-        if _is_absent(a) or _is_absent(b):
-            return a if b is None or not _is_absent(a) else b
-        if isinstance(a, dict) and isinstance(b, dict):
-            return {key: merge(a.get(key), b.get(key), join_path(path, key)) for key in {**a, **b}}
-        if isinstance(a, list | tuple) and isinstance(b, list | tuple):
-            pairs = enumerate(zip_longest(a, b))
-            return _sequence_like(a, (merge(x, y, join_path(path, i)) for i, (x, y) in pairs))
-        if merge_fn is None:
-            raise ValueError(f"[tree_merge] both trees have a value at {path!r}; pass a merge_fn")
-        return merge_fn(a, b)
 
-    return merge(tree_a, tree_b, "")
+def _merge(a: Any, b: Any, merge_fn: Callable[[Any, Any], Any] | None, path: str) -> Any:
+    if _is_absent(a) or _is_absent(b):
+        return a if b is None or not _is_absent(a) else b
+    if isinstance(a, dict) and isinstance(b, dict):
+        return {
+            key: _merge(a.get(key), b.get(key), merge_fn, join_path(path, key))
+            for key in {**a, **b}
+        }
+    if isinstance(a, list | tuple) and isinstance(b, list | tuple):
+        pairs = enumerate(zip_longest(a, b))
+        merged = (_merge(x, y, merge_fn, join_path(path, i)) for i, (x, y) in pairs)
+        return _sequence_like(a, merged)
+    if merge_fn is None:
+        raise ValueError(f"[tree_merge] both trees have a value at {path!r}; pass a merge_fn")
+    return merge_fn(a, b)
 
 
 def _ends_descent(node: Any, is_leaf: IsLeaf | None) -> bool:

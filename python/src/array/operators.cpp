@@ -71,14 +71,16 @@ void bind_reflected(ArrayClass& array, const Operator& row) {
 void bind_in_place(ArrayClass& array, const Operator& row) {
   array.def(
       text("__i", row.name, "__").c_str(),
-      [function = row.function](Array& a, OtherOperand b) -> Array& {
+      [function = row.function](nb::handle_t<Array> self, OtherOperand b) {
+        auto& a = nb::cast<Array&>(self);
         if (function == Binary{divide} && !is_inexact(a.dtype())) {
           fail("divide", "/= would turn an array of ", a.dtype(), " into floats. Use //= or /");
         }
-        repoint(a, function(a, b.beside(a.dtype())));
-        return a;
+        // Values are immutable, so the Python array only comes to stand for another.
+        a = function(a, b.beside(a.dtype()));
+        return self;
       },
-      nb::is_operator(), nb::rv_policy::none);
+      nb::is_operator());
 }
 
 }  // namespace

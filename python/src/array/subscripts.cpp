@@ -69,7 +69,7 @@ void assign(Array& array, nb::handle subscript, nb::handle value) {
   const Operand operand = scalar ? Operand(*scalar) : Operand(to_array(value, array.dtype()));
   // Reading a mask lets other threads run, and they may repoint the array too.
   const Array before = array;
-  repoint(array, index_assign(before, indices, operand));
+  array = index_assign(before, indices, operand);
 }
 
 /// `a.at`, and once it has indices, `a.at[...]`.

@@ -11,40 +11,19 @@
 namespace plait::python {
 namespace {
 
-/// Every snapshot of a call starts with these roots, in this order.
-enum GivenRoot : std::uint8_t { Positional, Keywords, Inputs, Outputs };
-constexpr std::array<const char*, 4> root_names = {"the list of arguments", "the list of keywords",
-                                                   "inputs", "outputs"};
-
-/// While a function is traced its state holds tracers, which no other thread's call may see.
+/// While a function is traced, the state that it writes holds tracers, which no other thread's call
+/// may see.
 Turns& state_turns = Turns::make();
-
-std::vector<ItemIndex> root_items(const Snapshot& snapshot) {
-  std::vector<ItemIndex> roots;
-  for (ItemIndex item = 0; item < snapshot.size(); ++item) {
-    if (snapshot[item].parent == no_item) roots.push_back(item);
-  }
-  return roots;
-}
-
-/// The paths of the arrays that are state, and not arguments.
-std::vector<std::string> captured_paths(const Snapshot& snapshot, const Paths& paths) {
-  std::vector<std::string> captured;
-  for (ItemIndex item = root_items(snapshot)[Inputs]; item < snapshot.size(); ++item) {
-    if (snapshot[item].info.kind == Kind::Array) captured.push_back(paths.of(snapshot, item));
-  }
-  return captured;
-}
 
 /// Runs work, and puts the state and the random key back if it throws.
 template <class Work>
-nb::object or_restore(const Snapshot& snapshot, const Work& work) {
-  const std::optional<Array> key = is_staging() ? std::nullopt : std::optional(global_key());
+nb::object or_restore(const Key& key, const Reading& reading, const Work& work) {
+  const std::optional<Array> random = is_staging() ? std::nullopt : std::optional(global_key());
   try {
     return work();
   } catch (...) {
-    snapshot.restore();
-    if (key) set_global_key(*key);
+    key.restore(reading);
+    if (random) set_global_key(*random);
     throw;
   }
 }
@@ -54,8 +33,6 @@ nb::object or_restore(const Snapshot& snapshot, const Work& work) {
 Compiled::Compiled(nb::object function, nb::object state, bool shapeless, bool strict)
     : function_(std::move(function)),
       state_(std::move(state)),
-      parameters_(nb::cast<std::vector<std::string>>(
-          nb::module_::import_("plait._capture.wrapping").attr("parameters_of")(function_))),
       shapeless_(shapeless),
       history_(function_name(function_), strict) {}
 
@@ -63,167 +40,142 @@ nb::object Compiled::call(const nb::tuple& args, const nb::dict& kwargs) {
   const auto plain = [&] { return function_(*args, **kwargs); };
   // Once Python is ending, a daemon thread that it has stopped may never give up its turn.
   if (!is_compile_enabled() || Py_IsInitialized() == 0) return plain();
-  if (const Trace* outer = current_recording()) {
+  // A tracker must see the code run, to find what it reaches.
+  if (const Trace* outer = current_recording(); outer != nullptr || Tracker::is_active()) {
     nb::object result = plain();
-    if (const auto& reason = outer->abandoned()) history_.note_fallback_of_caller(*reason);
+    if (outer != nullptr && outer->abandoned()) {
+      history_.note_fallback_of_caller(outer->abandoned().value_or(""));
+    }
     return result;
   }
-  Arguments arguments{{}, args, kwargs};
-  const bool is_method = !parameters_.empty() && parameters_[0] == "self";
-  if (is_method && !args.empty() && class_info(args[0]).kind == Kind::Object) {
-    arguments.receiver = args[0];
-    arguments.positional = nb::tuple(owned(PyTuple_GetSlice(args.ptr(), 1, PY_SSIZE_T_MAX)));
-  }
+  const Roots roots = {args, kwargs, state_[0], state_[1], function_};
   std::unique_lock turn(state_turns);
   history_.note_call();
-  Snapshot snapshot(Tracker::count());
-  for (const nb::object& root : given_roots(arguments)) snapshot.add(root);
-  Objects values;
-  const auto entry = find(snapshot, arguments.receiver, values);
+  Reading reading;
+  const auto entry = find(roots, reading);
   if (!entry) {
-    note_trace(snapshot, arguments.receiver);
-    return trace(arguments);
+    reading = {};
+    note_trace(roots);
+    return trace(roots);
   }
   if (!entry->specialization) {
     turn.unlock();
-    return or_restore(snapshot, plain);
+    return or_restore(entry->key, reading, plain);
   }
-  report_stale_arrays(*entry, values);
-  return run(*entry, snapshot);
+  report_misfits(*entry, reading);
+  return run(*entry, reading);
 }
 
-std::array<nb::object, 4> Compiled::given_roots(const Arguments& arguments) const {
-  return {arguments.positional, arguments.keywords, state_[0], state_[1]};
-}
-
-std::shared_ptr<const Compiled::Entry> Compiled::find(Snapshot& snapshot, nb::handle receiver,
-                                                      Objects& values) {
-  // Matching can run Python code, and so let another call change the list: the latest entry is
+std::shared_ptr<const Compiled::Entry> Compiled::find(const Roots& roots, Reading& reading) {
+  const auto admits = [&](const Entry& entry, const Arrays& substitutes) {
+    return entry.key.device() == default_device() &&
+           !entry.key.first_failure(roots, reading, substitutes);
+  };
+  // Checking can run Python code, and so let another call change the list: the latest entry is
   // held, and the others are tried from a copy.
   if (entries_.empty()) return nullptr;
   auto latest = entries_.front();
-  if (latest->key.admits(snapshot, receiver, values)) return latest;
+  if (admits(*latest, {})) return latest;
+  const Arrays substitutes = substitutes_;
   for (const auto& entry : std::vector(entries_.begin(), entries_.end())) {
-    if (entry == latest || !entry->key.admits(snapshot, receiver, values)) continue;
+    if (entry == latest || !admits(*entry, {})) continue;
     entries_.remove(entry);
     entries_.push_front(entry);
+    substitutes_.clear();
     return entry;
   }
-  return nullptr;
+  return !substitutes.empty() && admits(*latest, substitutes) ? latest : nullptr;
 }
 
-void Compiled::report_stale_arrays(const Entry& entry, const Objects& values) {
-  std::vector<std::string> paths;
-  for (const std::size_t guard : entry.key.guards.stale(values)) {
-    const std::string& path = entry.key.guards.path(guard);
-    if (history_.is_strict() || reported_stale_.insert(path).second) paths.push_back(path);
+void Compiled::report_misfits(const Entry& entry, const Reading& reading) {
+  for (const std::size_t place : reading.misfits) {
+    const auto path =
+        nb::cast<std::string>(capture_helper("places", "path_of")(entry.key.places(), place));
+    if (!history_.is_strict() && !reported_misfits_.insert(path).second) continue;
+    history_.complain(text("closes over the array ", path, ", which has become ",
+                           describe(reading.values[place]), "; the call",
+                           at_line(host().current_line()),
+                           " would use the last one that had the traced shape and dtype. Pass the "
+                           "array as an argument, or keep it in a dict or list that is passed to "
+                           "compile as inputs=."));
   }
-  if (paths.empty()) return;
-  history_.complain(
-      text("closes over the array ", paths[0],
-           paths.size() > 1 ? text(" (and ", paths.size() - 1, " more)") : "",
-           ", which has changed since it was traced; the call", at_line(host().current_line()),
-           " would need the new value, but the old one is part of the trace. Pass the array as an "
-           "argument, or keep it in a dict or list that is passed to compile as inputs=."));
 }
 
-void Compiled::note_trace(Snapshot& snapshot, nb::handle receiver) {
+void Compiled::note_trace(const Roots& roots) {
   if (const auto reason = std::exchange(why_not_kept_, std::nullopt)) {
     // Inside another transform nothing is planned, so tracing costs no more than a plain call.
     return history_.note_trace(*reason, !open_traces().empty());
   }
   if (entries_.empty()) return history_.note_trace("first call");
   const auto latest = entries_.front();
-  Paths paths;
-  name_arguments(snapshot, receiver, paths);
-  const Key::Mismatch mismatch = latest->key.explain_mismatch(snapshot, receiver, std::move(paths));
-  history_.note_trace(mismatch.reason + " in the call" + at_line(host().current_line()),
-                      !latest->specialization || (shapeless_ && mismatch.only_shape));
+  std::string reason = "the default device changed";
+  bool only_shape = false;
+  Reading reading;
+  if (const auto place = latest->key.first_failure(roots, reading)) {
+    const nb::object failure = capture_helper("places", "describe_failure")(
+        latest->key.places(), reading.listed(), *place);
+    reason = nb::cast<std::string>(failure[0]);
+    only_shape = nb::cast<bool>(failure[1]);
+  }
+  history_.note_trace(reason + " in the call" + at_line(host().current_line()),
+                      !latest->specialization || (shapeless_ && only_shape));
 }
 
-void Compiled::name_arguments(const Snapshot& snapshot, nb::handle receiver, Paths& paths) const {
-  const std::vector<ItemIndex> roots = root_items(snapshot);
-  for (std::size_t root = 0; root < root_names.size(); ++root) {
-    paths.name(roots[root], root_names[root]);
-  }
-  const Snapshot::Item& positional = snapshot[roots[Positional]];
-  for (std::size_t index = 0; index < positional.child_count; ++index) {
-    const std::size_t place = index + (receiver ? 1 : 0);
-    paths.name(positional.first_child + index,
-               "argument " + (place < parameters_.size() ? parameters_[place] : text(place)));
-  }
-  const Snapshot::Item& keywords = snapshot[roots[Keywords]];
-  for (ItemIndex item = keywords.first_child; item < keywords.first_child + keywords.child_count;
-       ++item) {
-    paths.name(item, text("argument ", nb::str(snapshot[item].key).c_str()));
-  }
-}
-
-nb::object Compiled::trace(const Arguments& arguments) {
+nb::object Compiled::trace(const Roots& roots) {
+  // Importing lets other threads run, which is better done before the state holds tracers.
+  const nb::object record_effects = capture_helper("effects", "Effects");
   Recording recording(history_.function(), history_.is_strict());
-  Tracker tracker(&recording);
-  const auto roots = given_roots(arguments);
-  for (std::size_t root = 0; root < roots.size(); ++root) {
-    tracker.capture(roots[root], root_names[root]);
-  }
-  const nb::object& receiver = arguments.receiver;
-  name_arguments(tracker.snapshot(), receiver, tracker.paths());
-  tracker.watch(function_, receiver);
+  auto tracker = std::make_unique<Tracker>(roots, &recording);
+  nb::object result;
+  tracker->observe([&] { result = function_(*roots[0], **roots[1]); });
 
-  const nb::object& positional = tracker.stand_in(0);
-  const nb::object result = receiver ? function_(receiver, *positional, **arguments.keywords)
-                                     : function_(*positional, **arguments.keywords);
-
-  if (const auto path = tracker.first_frozen_assignment()) {
-    recording.trace().abandon(
-        text("it assigns into the closed-over array ", *path,
-             ". Pass the array as an argument, or use it through a dict or list that is passed to "
-             "compile as inputs= and outputs=."));
+  const nb::object search = tracker->search();
+  nb::object recorded;
+  if (!recording.trace().abandoned()) {
+    recorded = record_effects(search, tracker->assigned(), result);
   }
-  const auto abandoned = recording.trace().abandoned();
-  if (abandoned) history_.note_fallback(*abandoned);
-  const auto entry = std::make_shared<Entry>();
-  Effects::Outputs outputs;
-  entry->effects = Effects(tracker, result, tracker.key().keeper, outputs);
-  tracker.release();
-  const auto changed_variable = tracker.settle_changed_variables();
-  entry->key = std::move(tracker.key());
-  const ItemIndex changed_item = entry->key.signature.first_difference(tracker.snapshot(), 0);
-  entry->captured = captured_paths(tracker.snapshot(), tracker.paths());
-  entry->specialization = recording.finish(outputs.arrays, std::move(outputs.previous));
-  if (!entry->specialization) {
+  const auto entry = std::make_shared<Entry>(
+      Entry{Key(search.attr("places"), tracker->arrays()), tracker->graph_references});
+  if (const auto abandoned = recording.trace().abandoned()) {
+    history_.note_fallback(*abandoned);
+    tracker->keep_changes();
+    recording.finish({}, {});
     remember(entry);
-    return entry->effects.apply(tracker.snapshot(), outputs.arrays);
+    return result;
   }
 
-  const Specialization& specialization = *entry->specialization;
-  if (specialization.uses_random_key()) entry->captured.emplace_back("mx.random.state");
-  entry->runs_at_once = !entry->effects.is_reversible() && specialization.executable()->can_fail();
-  if (changed_variable) {
-    why_not_kept_ = text("it reads and changes the closed-over variable ", *changed_variable,
-                         ", which inputs= and outputs= do not list");
-  } else if (changed_item != no_item) {
-    why_not_kept_ = text("it writes into ", tracker.paths().of(tracker.snapshot(), changed_item),
-                         ", which is no Plait array");
-  } else if (!specialization.is_reusable()) {
-    why_not_kept_ = "it closes over an array of an enclosing transform";
-  } else {
-    remember(entry);
+  entry->effects = Effects(recorded);
+  Reading reading{nb::cast<Objects>(search.attr("values")), tracker->arrays(), {}};
+  Arrays outputs = nb::cast<Arrays>(recorded.attr("outputs"));
+  tracker.reset();
+  entry->specialization =
+      recording.finish(std::move(outputs), nb::cast<PreviousValues>(recorded.attr("previous")));
+  const Specialization& specialization = entry->specialization.value();
+  entry->runs_at_once =
+      !nb::cast<bool>(recorded.attr("is_reversible")) && specialization.executable()->can_fail();
+  why_not_kept_ = nb::cast<std::optional<std::string>>(recorded.attr("why_not_repeatable"));
+  if (!specialization.is_reusable()) {
+    why_not_kept_ = "it uses an array of an enclosing transform that is not among its inputs";
   }
-  return run(*entry, tracker.snapshot());
+  if (!why_not_kept_) remember(entry);
+  return run(*entry, reading);
 }
 
-nb::object Compiled::run(const Entry& entry, const Snapshot& snapshot) {
+nb::object Compiled::run(const Entry& entry, Reading& reading) {
   const Specialization& specialization = entry.specialization.value();
   history_.note_use(specialization);
-  const Arrays outputs = specialization.call(snapshot.arrays());
+  if (!entries_.empty() && entries_.front().get() == &entry) {
+    substitutes_ = entry.key.substitutes_among(reading.arrays);
+  }
+  const Arrays outputs = specialization.call(std::move(reading.arrays));
   // Writes that could not be undone wait until the call is known to succeed.
   if (entry.runs_at_once) eval(outputs);
-  return entry.effects.apply(snapshot, outputs);
+  return entry.effects.apply(reading.values, outputs);
 }
 
 void Compiled::remember(std::shared_ptr<const Entry> entry) {
   entries_.push_front(std::move(entry));
+  substitutes_.clear();
   if (entries_.size() <= most_specializations) return;
   const auto oldest = std::move(entries_.back());  // Freed once the list is whole again.
   entries_.pop_back();
@@ -231,7 +183,13 @@ void Compiled::remember(std::shared_ptr<const Entry> entry) {
 
 Explanation Compiled::explain() const {
   Explanation explanation = history_.explain();
-  if (!entries_.empty()) explanation.captured = entries_.front()->captured;
+  if (entries_.empty()) return explanation;
+  const auto latest = entries_.front();
+  explanation.captured = nb::cast<std::vector<std::string>>(
+      capture_helper("places", "captured_paths")(latest->key.places()));
+  if (latest->specialization && latest->specialization->uses_random_key()) {
+    explanation.captured.emplace_back("mx.random.state");
+  }
   return explanation;
 }
 
@@ -239,10 +197,11 @@ int Compiled::traverse(visitproc visit, void* arg) const {
   Py_VISIT(function_.ptr());
   Py_VISIT(state_.ptr());
   for (const auto& entry : entries_) {
-    Py_VISIT(entry->key.keeper.list().ptr());
+    Py_VISIT(entry->key.places().ptr());
+    Py_VISIT(entry->effects.recorded_steps().ptr());
     // An open transform may have taken a copy of the graph, and then the rules are not ours alone.
     if (!entry->specialization || any_trace_is_open()) continue;
-    for (const auto& references : entry->key.graph_references) {
+    for (const auto& references : entry->graph_references) {
       if (const auto objects = references.lock()) Py_VISIT(objects->ptr());
     }
   }

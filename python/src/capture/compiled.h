@@ -8,6 +8,7 @@
 #include <unordered_set>
 
 #include "capture/effects.h"
+#include "capture/tracker.h"
 #include "compile/history.h"
 
 namespace plait::python {
@@ -28,39 +29,31 @@ class Compiled {
   void clear();
 
  private:
+  using Roots = Tracker::Roots;
+
   struct Entry {
     Key key;
-    Effects effects;
-    std::optional<Specialization> specialization;  // None if the function runs uncompiled.
+    std::vector<std::weak_ptr<nb::list>> graph_references;
+    Effects effects{};
+    std::optional<Specialization> specialization{};  // None if the function runs uncompiled.
     bool runs_at_once = false;
-    std::vector<std::string> captured;
   };
 
-  /// The `self` of a method, if it is a plain object, is searched as that of a bound method is: its
-  /// attributes matter only if some code names them.
-  struct Arguments {
-    nb::object receiver;
-    nb::tuple positional;
-    nb::dict keywords;
-  };
-
-  std::array<nb::object, 4> given_roots(const Arguments& arguments) const;
-  std::shared_ptr<const Entry> find(Snapshot& snapshot, nb::handle receiver, Objects& values);
-  void report_stale_arrays(const Entry& entry, const Objects& values);
-  void note_trace(Snapshot& snapshot, nb::handle receiver);
-  void name_arguments(const Snapshot& snapshot, nb::handle receiver, Paths& paths) const;
-  nb::object trace(const Arguments& arguments);
-  nb::object run(const Entry& entry, const Snapshot& snapshot);
+  std::shared_ptr<const Entry> find(const Roots& roots, Reading& reading);
+  void report_misfits(const Entry& entry, const Reading& reading);
+  void note_trace(const Roots& roots);
+  nb::object trace(const Roots& roots);
+  nb::object run(const Entry& entry, Reading& reading);
   void remember(std::shared_ptr<const Entry> entry);
 
   nb::object function_;
   nb::object state_;
-  std::vector<std::string> parameters_;  // The names of the positional ones.
   bool shapeless_;
   History history_;
   std::list<std::shared_ptr<const Entry>> entries_;  // Most recently used first.
-  std::optional<std::string> why_not_kept_;          // Of the latest trace, if it was not.
-  std::unordered_set<std::string> reported_stale_;
+  Arrays substitutes_;                       // The closed-over arrays that the first last had.
+  std::optional<std::string> why_not_kept_;  // Of the latest trace, if it was not.
+  std::unordered_set<std::string> reported_misfits_;
 };
 
 }  // namespace plait::python

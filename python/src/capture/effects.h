@@ -1,72 +1,47 @@
-// What a traced function returned and wrote, in a form that each later call can repeat.
+// What a traced function returned and wrote, as steps that each call repeats with its own arrays.
 #pragma once
 
 #include <vector>
 
-#include "capture/tracker.h"
+#include "capture/places.h"
 
 namespace plait::python {
 
+/// The first four make an object, and the others change their first operand.
+enum class Action : std::uint8_t {
+  Constant,  ///< The step's object.
+  Output,    ///< The next output of the plan.
+  Call,      ///< What the step's object gives for the operands.
+  Tuple,     ///< The operands, in a tuple of the class that is the step's object.
+  Write,     ///< The place whose key is the step's object gets the second operand, or is emptied.
+  Fill,      ///< The other operands become the items, under the keys that are the step's object.
+  Assign,    ///< The array stands for the next output.
+};
+
 class Effects {
  public:
-  /// The arrays that the effects are made of: the outputs of the trace.
-  struct Outputs {
-    Arrays arrays;
-    PreviousValues previous;
-  };
-
   Effects() = default;
-  /// Compares the state with what the tracker installed.
-  Effects(const Tracker& tracker, nb::handle result, Keeper& keeper, Outputs& outputs);
+  /// From an `Effects` of plait/_capture/effects.py.
+  explicit Effects(nb::handle recorded);
 
-  /// Makes the writes to the state in `snapshot`, with these outputs, and gives the result.
-  nb::object apply(const Snapshot& snapshot, const Arrays& outputs) const;
+  /// Makes the writes, and gives the result. An operand is a position in `objects`, which starts as
+  /// the values of the key's places, and grows by one with each step.
+  nb::object apply(Objects& objects, const Arrays& outputs) const;
 
-  /// Whether every write replaces an array by one of its type. Only then can a call that fails
-  /// later, at evaluation, be undone.
-  bool is_reversible() const { return is_reversible_; }
+  /// It holds every Python object of the steps.
+  nb::handle recorded_steps() const { return recorded_steps_; }
 
  private:
-  class Recorder;
-  class Builder;
-
-  /// A child to write, whose value the recipe with that number makes.
-  struct Entry {
-    nb::handle key;
-    bool is_attribute;
-    std::size_t recipe;
+  struct Step {
+    Action action;
+    nb::handle object;
+    std::vector<std::size_t> operands;
+    Access access;
   };
 
-  struct Recipe {
-    enum class Source : std::uint8_t { Item, Output, Constant, Copy, Container };
-    Source source;
-    std::size_t index = 0;  // Of the item or the output.
-    nb::handle
-        object{};  // The constant, a tuple's class, or what makes a copy or an empty container.
-    ClassInfo info{};
-    std::vector<Entry> entries{};
-  };
-
-  struct Assignment {
-    ItemIndex array;
-    std::size_t output;
-  };
-  struct ChildWrite {
-    ItemIndex container;
-    std::size_t position;
-    Entry entry;
-  };
-  struct Refill {
-    ItemIndex container;
-    std::vector<Entry> entries;
-  };
-
-  std::vector<Recipe> recipes_;
-  std::vector<Assignment> assignments_;
-  std::vector<ChildWrite> writes_;
-  std::vector<Refill> refills_;
+  nb::object recorded_steps_;
+  std::vector<Step> steps_;
   std::size_t result_ = 0;
-  bool is_reversible_ = true;
 };
 
 }  // namespace plait::python

@@ -1,56 +1,227 @@
-// A call is matched in the order of cost: arguments, closed-over variables, then found state.
+// One pass reads and checks all places: an owner comes before its places, and fills in their
+// values.
 #include "capture/key.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "graph/trace.h"
 
 namespace plait::python {
 namespace {
 
-nb::object object_of(const Key::Root& root, const Objects& values) {
-  return root.guard ? values[*root.guard] : root.reported.get();
+/// A hash set of addresses that allocates once.
+class AddressSet {
+ public:
+  explicit AddressSet(std::size_t most) : slots_(std::bit_ceil(2 * most + 2)) {}
+
+  /// False if it was there already.
+  bool insert(const PyObject* address) {
+    constexpr std::uint64_t golden_ratio = 0x9E3779B97F4A7C15;
+    const std::size_t mask = slots_.size() - 1;
+    std::size_t slot = reinterpret_cast<std::uintptr_t>(address) * golden_ratio >> 32 & mask;
+    while (slots_[slot] != nullptr && slots_[slot] != address) slot = (slot + 1) & mask;
+    return std::exchange(slots_[slot], address) == nullptr;
+  }
+
+ private:
+  std::vector<const PyObject*> slots_;
+};
+
+nb::handle part(nb::handle pair, Py_ssize_t index) { return PyTuple_GET_ITEM(pair.ptr(), index); }
+
+bool is_among(nb::handle names, nb::handle name) {
+  return !names || checked(PySet_Contains(names.ptr(), name.ptr())) != 0;
+}
+
+bool has_content(nb::handle value, nb::handle expected) {
+  return same_value(part(expected, 1), part(expected, 0)(value));
 }
 
 }  // namespace
 
-bool Key::admits(Snapshot& snapshot, nb::handle receiver, Objects& values) const {
-  if (has_receiver != receiver.is_valid() || device != default_device() ||
-      signature.first_difference(snapshot, 0) != no_item) {
-    return false;
-  }
-  values = guards.read(receiver);
-  if (guards.first_failure(values)) return false;
-  const std::size_t given = snapshot.size();
-  const bool fits = std::ranges::all_of(roots, [&](const Root& root) {
-    const nb::object object = object_of(root, values);
-    return object &&
-           signature.first_difference(snapshot, snapshot.add(object, root.skipped)) == no_item;
-  });
-  if (!fits) snapshot.truncate(given);
-  return fits;
+nb::list Reading::listed() const {
+  const nb::object absent = capture_helper("places", "ABSENT");
+  nb::list list;
+  for (const nb::object& value : values) list.append(value ? value : absent);
+  return list;
 }
 
-Key::Mismatch Key::explain_mismatch(Snapshot& snapshot, nb::handle receiver, Paths names) const {
-  const auto difference_from = [&](ItemIndex first) -> std::optional<Mismatch> {
-    const ItemIndex index = signature.first_difference(snapshot, first);
-    if (index == no_item) return std::nullopt;
-    return Mismatch{
-        names.of(snapshot, index) + " " + signature.describe_difference(snapshot, index),
-        signature.is_reshaped(snapshot, index)};
+Key::Key(nb::list places, const Arrays& arrays) : places_(std::move(places)) {
+  Index substitute_count = 0;
+  for (const nb::handle place : places_) {
+    const auto field = [&](const char* name) { return nb::handle(nb::getattr(place, name)); };
+    const auto number = [&](const char* name) {
+      return static_cast<Index>(nb::cast<std::int64_t>(field(name)));
+    };
+    const auto index = static_cast<Index>(guards_.size());
+    Guard guard{.check = nb::cast<Check>(field("check")),
+                .access = nb::cast<Access>(field("access")),
+                .has_members = !field("members").is_none(),
+                .owner = number("owner"),
+                .first_item = number("first_item"),
+                .item_count = number("item_count"),
+                .first_member = static_cast<Index>(members_.size()),
+                .member_count = 0,
+                .class_version = 0,
+                .key = field("key"),
+                .type = field("cls"),
+                .expected = field("expected"),
+                .names = field("names").is_none() ? nb::handle() : field("names")};
+    if (guard.has_members) {
+      for (const auto [name, member] : nb::borrow<nb::dict>(field("members"))) {
+        members_.push_back({name, static_cast<Index>(nb::cast<std::int64_t>(member)),
+                            is_among(guard.names, name)});
+        ++guard.member_count;
+      }
+    }
+    if (guard.check == Check::Array) {
+      const bool is_excused = nb::cast<bool>(field("keeps_last_fit"));
+      inputs_.push_back(
+          {arrays.at(inputs_.size()).type(), index, is_excused ? substitute_count++ : none});
+    }
+    distinct_count_ += guard.check >= Check::Container ? 1 : 0;
+    guards_.push_back(guard);
+  }
+  constexpr std::size_t usual_touches_per_guard = 6;
+  touched_.resize(std::bit_ceil(usual_touches_per_guard * guards_.size()));
+}
+
+std::optional<std::size_t> Key::first_failure(std::span<const nb::object> roots, Reading& reading,
+                                              const Arrays& substitutes) const {
+  reading = {Objects(roots.begin(), roots.end()), {}, {}};
+  Objects& values = reading.values;
+  values.resize(guards_.size());
+  reading.arrays.reserve(inputs_.size());
+  AddressSet distinct(distinct_count_);
+  touch_count_ = 0;
+  for (std::size_t index = 0; index < guards_.size(); ++index) {
+    const Guard& guard = guards_[index];
+    if (guard.access > Access::Member) {
+      const nb::handle owner = guard.owner == none ? nb::handle() : values[guard.owner];
+      values[index] = read_place(owner, guard.access, guard.key);
+    }
+    const nb::handle value = values[index];
+    if (!holds(guard, value, values) ||
+        (guard.check >= Check::Container && !distinct.insert(value.ptr())) ||
+        (guard.check == Check::Array && !read_array(value, reading, substitutes)) ||
+        (guard.has_members && !read_members(guard, value, values))) {
+      return index;
+    }
+  }
+  return std::nullopt;
+}
+
+void Key::touch_entries(nb::handle dict) const {
+  constexpr std::size_t cache_line = 64;
+  const auto* const raw = reinterpret_cast<PyDictObject*>(dict.ptr());
+  touch(static_cast<const void*>(&raw->ma_values));
+  touch(static_cast<const void*>(raw->ma_values));
+  touch(raw->ma_keys);
+  touch(reinterpret_cast<const char*>(raw->ma_keys) + cache_line);
+}
+
+bool Key::holds(const Guard& guard, nb::handle value, Objects& values) const {
+  if (!value) return guard.check == Check::Absent;
+  if (guard.check > Check::Alias && !value.type().is(guard.type)) return false;
+  switch (guard.check) {
+    case Check::Absent: return false;
+    case Check::Value: return value.is(guard.expected) || same_value(guard.expected, value);
+    case Check::Identity: return value.is(guard.expected);
+    case Check::Alias: return value.is(values[guard.first_item]);
+    case Check::Class: {
+      // Python gives a class a new version, or none, whenever it or one of its bases is modified.
+      const unsigned int& version = reinterpret_cast<PyTypeObject*>(value.ptr())->tp_version_tag;
+      if (version != 0 && version == guard.class_version) return true;
+      const unsigned int checked_version = version;
+      if (!has_content(value, guard.expected)) return false;
+      guard.class_version = checked_version;
+      return true;
+    }
+    case Check::Tuple:
+    case Check::Container: return read_items(guard, value, values);
+    case Check::Function:
+      return part(guard.expected, 0).is(PyFunction_GET_CODE(value.ptr())) &&
+             part(guard.expected, 1).is(PyFunction_GET_GLOBALS(value.ptr()));
+    case Check::Content: return has_content(value, guard.expected);
+    case Check::Type:
+    case Check::Object:
+    case Check::Array: break;
+  }
+  return true;
+}
+
+bool Key::read_items(const Guard& guard, nb::handle container, Objects& values) const {
+  Index place = guard.first_item;
+  const Index end = place + guard.item_count;
+  const auto take = [&](PyObject* key, PyObject* value) {
+    if (place == end) return false;
+    touch(value);
+    values[place] = nb::borrow(value);
+    const nb::handle expected = guards_[place++].key;
+    return key == nullptr || expected.is(key) || same_value(expected, key);
   };
-  if (device != default_device()) return {"the default device changed"};
-  if (auto mismatch = difference_from(0)) return *mismatch;
-  const Objects values = guards.read(receiver);
-  if (const auto guard = guards.first_failure(values)) {
-    return {guards.describe_failure(*guard, values)};
+  if (PyDict_Check(container.ptr())) touch_entries(container);
+  return visit_items(container, take) && place == end;
+}
+
+bool Key::read_members(const Guard& guard, nb::handle object, Objects& values) const {
+  auto member = members_.begin() + guard.first_member;
+  const auto end = member + guard.member_count;
+  const auto matters = [](const Member& one) { return one.matters; };
+  const auto take = [&](PyObject* name, PyObject* value) {
+    if (member == end || !member->name.is(name)) {
+      if (!is_among(guard.names, name)) return true;
+      member = std::find_if(member, end, matters);
+      if (member == end || !same_value(member->name, name)) return false;
+    }
+    if (member->place != none) {
+      touch(value);
+      values[member->place] = nb::borrow(value);
+    }
+    ++member;
+    return true;
+  };
+  const nb::object members = members_of(object);
+  touch(members.ptr());
+  touch_entries(members);
+  return visit_items(members, take) && std::none_of(member, end, matters);
+}
+
+bool Key::read_array(nb::handle value, Reading& reading, const Arrays& substitutes) const {
+  const Input& input = inputs_[reading.arrays.size()];
+  const Array* array = array_in(value);
+  if (array == nullptr) return false;
+  touch(array);
+  touch(array->value().get());
+  touch(&array->type());
+  touch(array->shape().data());
+  touch(input.type.shape.data());
+  if (array->type() != input.type) {
+    // A transform must see its own tracer used.
+    if (input.substitute >= substitutes.size() || is_traced(*array)) return false;
+    array = &substitutes[input.substitute];
+    reading.misfits.push_back(input.place);
   }
-  const std::size_t given = snapshot.size();
-  std::optional<Mismatch> mismatch;
-  for (auto root = roots.begin(); root != roots.end() && !mismatch; ++root) {
-    const nb::object object = object_of(*root, values);
-    names.name(snapshot.size(), root->name);
-    mismatch = object ? difference_from(snapshot.add(object, root->skipped))
-                      : Mismatch{root->name + " is gone"};
+  reading.arrays.push_back(*array);
+  return true;
+}
+
+Arrays Key::substitutes_among(const Arrays& inputs) const {
+  Arrays substitutes;
+  for (std::size_t input = 0; input < inputs_.size(); ++input) {
+    if (inputs_[input].substitute == none) continue;
+    if (is_traced(inputs[input])) return {};
+    substitutes.push_back(inputs[input]);
   }
-  snapshot.truncate(given);
-  return mismatch.value_or(Mismatch{"its last trace could not be used again"});
+  return substitutes;
+}
+
+void Key::restore(const Reading& reading) const {
+  for (std::size_t input = 0; input < inputs_.size(); ++input) {
+    *array_in(reading.values[inputs_[input].place]) = reading.arrays[input];
+  }
+  capture_helper("changes", "restore")(places_, reading.listed());
 }
 
 }  // namespace plait::python

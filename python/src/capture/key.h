@@ -1,45 +1,114 @@
-// The whole cache key of a trace, and matching a call against it.
+// The cache key of a trace: a guard on each place that the search found, checked on every call.
 #pragma once
 
 #include <optional>
-#include <string>
 #include <vector>
 
-#include "capture/guards.h"
-#include "capture/signature.h"
+#include "capture/places.h"
 #include "plait/device.h"
 
 namespace plait::python {
 
-struct Key {
-  /// State that was found while tracing: at the end of a guard, or by its own report.
-  struct Root {
-    std::optional<std::size_t> guard;
-    Reference reported;
-    nb::handle skipped;
-    std::string name;
+/// What must hold of a place. All but the first four also fix the value's class. From `Container`
+/// on, the value must not be that of another such place.
+enum class Check : std::uint8_t {
+  Absent,
+  Value,     ///< It equals what is expected.
+  Identity,  ///< It is what is expected.
+  Alias,     ///< It is the value of an earlier place.
+  Class,     ///< As `Content`, but only asked when the class has been modified.
+  Type,
+  Tuple,      ///< It has as many items.
+  Container,  ///< It has as many items, under the same keys.
+  Object,
+  Function,  ///< It has the expected code and globals.
+  Content,   ///< What is expected is a function, and what that must give for the value.
+  Array,     ///< It has the same shape and dtype.
+};
+
+/// What the places hold for one call.
+struct Reading {
+  Objects values;
+  Arrays arrays;  ///< The inputs of the plan.
+  /// The places of the arrays whose type is wrong, but that were excused.
+  std::vector<std::size_t> misfits;
+
+  /// The values for Python.
+  nb::list listed() const;
+};
+
+class Key {
+ public:
+  /// From the `Place` records of plait/_capture/places.py, and the arrays that they held.
+  Key(nb::list places, const Arrays& arrays);
+
+  /// Reads the places that `roots` lead to, and gives the first whose guard fails. A closed-over
+  /// array of another type is excused if `substitutes` has one to use in its stead.
+  std::optional<std::size_t> first_failure(std::span<const nb::object> roots, Reading& reading,
+                                           const Arrays& substitutes = {}) const;
+
+  /// Of these inputs, the closed-over arrays that the function only reads.
+  Arrays substitutes_among(const Arrays& inputs) const;
+  /// Makes every place and array what it was.
+  void restore(const Reading& reading) const;
+
+  /// It holds every Python object of the key.
+  const nb::list& places() const { return places_; }
+  Device device() const { return device_; }
+
+ private:
+  using Index = std::uint32_t;
+  static constexpr Index none = -1;
+
+  struct Guard {
+    Check check;
+    Access access;
+    bool has_members;
+    Index owner;
+    Index first_item;  // Or the earlier place of an alias.
+    Index item_count;
+    Index first_member;
+    Index member_count;
+    mutable unsigned int class_version;
+    nb::handle key;
+    nb::handle type;
+    nb::handle expected;
+    nb::handle names;  // The set of the members that matter, or null for all.
+  };
+  struct Member {
+    nb::handle name;
+    Index place;
+    bool matters;
+  };
+  struct Input {
+    ArrayType type;
+    Index place;
+    Index substitute;
   };
 
-  struct Mismatch {
-    std::string reason;
-    bool only_shape = false;
-  };
+  bool holds(const Guard& guard, nb::handle value, Objects& values) const;
+  bool read_items(const Guard& guard, nb::handle container, Objects& values) const;
+  bool read_members(const Guard& guard, nb::handle object, Objects& values) const;
+  bool read_array(nb::handle value, Reading& reading, const Arrays& substitutes) const;
 
-  /// Whether the call whose arguments and listed state are in `snapshot` may use the trace. If so,
-  /// the rest of the state is added to the snapshot, and `values` gets those of the guards.
-  bool admits(Snapshot& snapshot, nb::handle receiver, Objects& values) const;
+  /// Notes that the check reads this memory, and prefetches what came soon after it last time.
+  void touch(const void* address) const {
+    constexpr std::size_t distance = 32;
+    const std::size_t mask = touched_.size() - 1;
+    __builtin_prefetch(touched_[(touch_count_ + distance) & mask]);
+    touched_[touch_count_++ & mask] = address;
+  }
+  void touch_entries(nb::handle dict) const;
 
-  /// Why it may not. `names` has the names of the arguments and of the listed state.
-  Mismatch explain_mismatch(Snapshot& snapshot, nb::handle receiver, Paths names) const;
-
-  Keeper keeper;
-  Signature signature;
-  Guards guards;
-  std::vector<Root> roots;
-  bool has_receiver = false;
-  Device device = default_device();
-  /// Python objects that only the trace's graph holds: the rules of custom functions.
-  std::vector<std::weak_ptr<nb::list>> graph_references;
+  nb::list places_;
+  std::vector<Guard> guards_;
+  std::vector<Member> members_;
+  std::vector<Input> inputs_;
+  std::size_t distinct_count_ = 0;
+  // Between two tokens a model's weights flush the caches, and each object would be a serial miss.
+  mutable std::vector<const void*> touched_;
+  mutable std::size_t touch_count_ = 0;
+  Device device_ = default_device();
 };
 
 }  // namespace plait::python

@@ -1,49 +1,83 @@
-// Capturing state as it is found, in one pass of the function.
+// Stand-ins for arrays, and the profile hook through which the search learns what code runs.
 #include "capture/tracker.h"
 
-#include "graph/trace.h"
+#include <frameobject.h>
+
+#include <ranges>
+
+#include "core/error.h"
+#include "graph/node.h"
 
 namespace plait::python {
 namespace {
 
 thread_local std::vector<Tracker*> trackers;
 
-/// Sets a flag for the length of a scope.
-class Raised {
+/// Installs a profile hook for a scope, unless an outer scope has.
+///
+/// The garbage collector is held off meanwhile, or finalizers would pass for the function's code.
+class ProfileScope {
  public:
-  explicit Raised(bool& flag) : flag_(flag), before_(std::exchange(flag, true)) {}
-  Raised(const Raised&) = delete;
-  Raised& operator=(const Raised&) = delete;
-  ~Raised() { flag_ = before_; }
+  explicit ProfileScope(Py_tracefunc hook) : hook_(hook) {
+    if (outermost != nullptr) return;
+    outermost = this;
+    earlier_hook = PyThreadState_Get()->c_profilefunc;
+    earlier_argument = nb::borrow(PyThreadState_Get()->c_profileobj);
+    was_collecting_ = PyGC_Disable() != 0;
+    PyEval_SetProfile(hook, nullptr);
+  }
+  ProfileScope(const ProfileScope&) = delete;
+  ProfileScope& operator=(const ProfileScope&) = delete;
+  ~ProfileScope() {
+    if (outermost != this) return;
+    if (is_installed()) PyEval_SetProfile(earlier_hook, earlier_argument.ptr());
+    if (was_collecting_) PyGC_Enable();
+    outermost = nullptr;
+  }
+
+  bool is_installed() const { return PyThreadState_Get()->c_profilefunc == hook_; }
+
+  static inline thread_local ProfileScope* outermost = nullptr;
+  Py_tracefunc earlier_hook = nullptr;  // A profiler goes on getting every event.
+  nb::object earlier_argument;
+  PyFrameObject* ignored_frame = nullptr;  // Until its next event, all others are ignored.
+  bool ignores_native_call = false;
 
  private:
-  bool& flag_;
-  bool before_;
+  Py_tracefunc hook_;
+  bool was_collecting_ = false;
 };
 
 }  // namespace
 
-Tracker::Tracker(Recording* recording) : recording_(recording), snapshot_(trackers.size()) {
-  const auto capture_found = [this](nb::handle object, std::size_t guard, const std::string& name,
-                                    nb::handle skipped) {
-    add_root(object,
-             {guard, {}, skipped.is_none() ? nb::handle() : key_.keeper.keep(skipped), name});
-    return unsearched_code();
+nb::handle stand_in_for(nb::handle object) noexcept {
+  for (const Tracker* tracker : std::views::reverse(trackers)) {
+    const auto found = tracker->stand_in_of_.find(object.ptr());
+    if (found != tracker->stand_in_of_.end()) return found->second;
+  }
+  return object;
+}
+
+Tracker::Tracker(const Roots& roots, Recording* recording) : recording_(recording) {
+  const auto add = [this](nb::handle object, std::size_t place, const std::string& path) {
+    add_array(object, place, path);
   };
-  const auto is_captured = [this](nb::handle object) { return snapshot_.find(object) != no_item; };
-  surroundings_ =
-      nb::module_::import_("plait._capture.surroundings")
-          .attr("Surroundings")(nb::cpp_function(capture_found, nb::arg().none(), nb::arg(),
-                                                 nb::arg(), nb::arg().none()),
-                                nb::cpp_function(is_captured));
+  const auto refuse = [this](const std::string& reason) { give_up(reason); };
+  search_ = capture_helper("search", "Search")(Objects(roots.begin(), roots.end()),
+                                               nb::cpp_function(add), nb::cpp_function(refuse));
   trackers.push_back(this);
 }
 
+Tracker::Tracker(nb::handle function, nb::handle arguments)
+    : Tracker(
+          Roots{nb::borrow(arguments), nb::none(), nb::none(), nb::none(), nb::borrow(function)}) {}
+
 Tracker::~Tracker() {
   try {
-    const bool was_listening = listening_;
-    release();
-    if (was_listening) restore_closed_over();
+    if (!search_) return;
+    std::erase(trackers, this);
+    search_.attr("finish")();
+    capture_helper("changes", "restore")(search_.attr("places"), search_.attr("values"));
   } catch (nb::python_error& error) {
     error.discard_as_unraisable("restoring the state of a traced function");
   } catch (const std::exception& error) {
@@ -51,241 +85,115 @@ Tracker::~Tracker() {
   }
 }
 
-void Tracker::release() {
-  if (!std::exchange(listening_, false)) return;
+void Tracker::keep_changes() {
   std::erase(trackers, this);
-  snapshot_.restore();
-}
-
-void Tracker::restore_closed_over() {
-  for (const FrozenArray& frozen : frozen_) repoint(*array_in(frozen.object), frozen.value);
-  for (const std::size_t guard : overwritten_variables()) surroundings_.attr("put_back")(guard);
-}
-
-bool Tracker::is_only_updated(std::size_t guard) const {
-  return nb::cast<bool>(surroundings_.attr("is_only_updated")(guard));
-}
-
-std::vector<std::size_t> Tracker::overwritten_variables() const {
-  const Objects values = read_guards();
-  std::vector<std::size_t> guards = key_.guards.changed(values);
-  std::erase_if(guards, [&](std::size_t guard) {
-    const bool holds_array = values[guard] && array_in(values[guard]) != nullptr;
-    return !values[guard] || !key_.guards.is_leaf(guard) ||
-           (!holds_array && is_only_updated(guard));
-  });
-  return guards;
-}
-
-ItemIndex Tracker::capture(nb::handle root, const std::string& name) {
-  const Raised busy(busy_);
-  const ItemIndex item = snapshot_.add(root);
-  paths_.name(item, name);
-  return item;
-}
-
-void Tracker::watch(nb::handle function, nb::handle receiver) {
-  const Raised busy(busy_);
-  receiver_ = receiver;
-  key_.has_receiver = receiver.is_valid();
-  if (receiver) surroundings_.attr("add_receiver")(receiver);
-  nb::list starts;
-  starts.append(function);
-  search(starts);
-}
-
-void Tracker::add_root(nb::handle object, Key::Root root) {
-  const ItemIndex item = snapshot_.add(object, root.skipped);
-  paths_.name(item, root.name);
-  // Listed state is better known by the name of its variable.
-  const Snapshot::Item& original = snapshot_[snapshot_[item].original];
-  if (original.info.is_tracked || original.parent == no_item) {
-    paths_.name(original.original, root.name);
+  for (const StandIn& stand_in : stand_ins_) {
+    const Array& now = *array_in(stand_in.object);
+    if (!now.is(stand_in.given)) *array_in(stand_in.original) = now;
   }
-  key_.roots.push_back(std::move(root));
+  search_.reset();
 }
 
-/// The classes and callables in the state that have not been searched yet.
-nb::list Tracker::unsearched_code() {
-  nb::list found;
-  for (; searched_ < snapshot_.size(); ++searched_) {
-    const Snapshot::Item& item = snapshot_[searched_];
-    if (item.info.has_dict || item.info.slots || item.info.kind == Kind::Tuple) {
-      found.append(item.value.type());
+void Tracker::add_array(nb::handle object, std::size_t place, const std::string& path) {
+  Array given = nb::cast<Array>(object);
+  arrays_.push_back(given);
+  if (recording_ != nullptr) {
+    Trace& trace = recording_->trace();
+    const auto is_own = [&](const auto& other) { return other.get() == &trace; };
+    if (std::ranges::any_of(given.value()->traces.members(), is_own)) {
+      give_up(text("it reads ", path, " after putting a traced array there."));
     }
-    if (!has_children(item.info.kind) && PyCallable_Check(item.value.ptr()) != 0) {
-      found.append(item.value);
+    given = recording_->add_input(given);
+    trace.paths[given.value().get()] = path;
+  }
+  stand_ins_.push_back({nb::borrow(object), nb::cast(given, nb::rv_policy::copy), given, place});
+  stand_in_of_[object.ptr()] = stand_ins_.back().object;
+}
+
+void Tracker::give_up(const std::string& reason) {
+  if (recording_ != nullptr) recording_->trace().abandon(reason);
+}
+
+nb::list Tracker::assigned() const {
+  nb::list places;
+  for (const StandIn& stand_in : stand_ins_) {
+    if (!array_in(stand_in.object)->is(stand_in.given)) places.append(stand_in.place);
+  }
+  return places;
+}
+
+void Tracker::observe(const std::function<void()>& call) {
+  const nb::object probe = search_.attr("probe");
+  {
+    const ProfileScope scope(profile);
+    is_observing_ = true;
+    probe();
+    has_missed_code_ = noticed_.empty();
+    call();
+    is_observing_ = false;
+    has_missed_code_ |= !scope.is_installed();
+  }
+  search_.attr("finish")();
+  if (has_missed_code_) {
+    give_up("Python's profile hook, which shows what code it runs, was off for part of the call.");
+  }
+}
+
+int Tracker::profile(PyObject* /*unused*/, PyFrameObject* frame, int event, PyObject* argument) {
+  ProfileScope* const scope = ProfileScope::outermost;
+  if (scope == nullptr) return 0;
+  if (scope->earlier_hook != nullptr &&
+      scope->earlier_hook(scope->earlier_argument.ptr(), frame, event, argument) < 0) {
+    return -1;
+  }
+  if (scope->ignored_frame != nullptr) {
+    if (frame == scope->ignored_frame && (scope->ignores_native_call || event == PyTrace_RETURN)) {
+      scope->ignored_frame = nullptr;
     }
+    return 0;
   }
-  return found;
-}
-
-void Tracker::search(nb::list starts) {
-  starts.extend(unsearched_code());
-  surroundings_.attr("search")(starts);
-  const nb::list watches = surroundings_.attr("watches");
-  for (std::size_t guard = key_.guards.size(); guard < watches.size(); ++guard) {
-    key_.guards.add(watches[guard], key_.keeper);
-    const nb::object value = watches[guard].attr("value");
-    if (const Array* array = array_in(value)) frozen_.push_back({guard, value, *array});
-  }
-  if (recording_ != nullptr) key_.signature.extend(snapshot_, key_.keeper);
-  install_stand_ins();
-  for (const FrozenArray& frozen : frozen_) {
-    const ItemIndex item = snapshot_.find(frozen.object);
-    if (item == no_item) continue;
-    twins_[array_in(frozen.object)] = array_in(stand_ins_[item]);
-    twins_[array_in(stand_ins_[item])] = array_in(frozen.object);
-  }
-}
-
-void Tracker::install_stand_ins() {
-  const ItemIndex first = stand_ins_.size();
-  for (ItemIndex index = first; index < snapshot_.size(); ++index) {
-    const Snapshot::Item& item = snapshot_[index];
-    nb::object stand_in = snapshot_.is_first(index) ? item.value : stand_ins_[item.original];
-    if (item.info.kind == Kind::Array && snapshot_.is_first(index)) {
-      const Array& array = *array_in(item.value);
-      // A new object, so that another reference to the old one does not follow the state.
-      if (recording_ != nullptr) {
-        const Array tracer = recording_->add_input(array);
-        recording_->trace().paths[tracer.value().get()] = paths_.of(snapshot_, index);
-        stand_in = nb::cast(tracer);
+  const bool is_native = event == PyTrace_C_CALL && PyCFunction_Check(argument);
+  if (event != PyTrace_CALL && !is_native) return 0;
+  try {
+    for (Tracker* tracker : trackers) {
+      if (!tracker->is_observing_ || !tracker->notice(frame, is_native ? argument : nullptr)) {
+        continue;
       }
-      tracer_items_[stand_in.ptr()] = index;
-      inputs_.emplace(index, Input{inputs_.size(), *array_in(stand_in)});
+      scope->ignored_frame = frame;
+      scope->ignores_native_call = is_native;
     }
-    stand_ins_.push_back(std::move(stand_in));
+    return 0;
+  } catch (nb::python_error& error) {
+    error.restore();
+  } catch (const std::exception& error) {
+    PyErr_SetString(PyExc_RuntimeError, error.what());
   }
-  for (ItemIndex index = snapshot_.size(); index-- > first;) {
-    const Snapshot::Item& item = snapshot_[index];
-    const Children children = installed_children(index);
-    if (same_children(children, snapshot_.children_of(index))) continue;
-    if (item.info.kind == Kind::Tuple) {
-      nb::list values;
-      for (const Child& child : children) values.append(child.value);
-      stand_ins_[index] = make_tuple_of(item.value.type(), values);
-    } else {
-      write_children(item.value, item.info, item.skipped, children);
-    }
+  // The function may catch the error and go on.
+  for (Tracker* tracker : trackers) tracker->has_missed_code_ = true;
+  scope->ignored_frame = nullptr;
+  return -1;
+}
+
+bool Tracker::notice(PyFrameObject* frame, PyObject* native) {
+  const auto once = [&](const void* first, const void* second, const auto& tell) {
+    const auto known = noticed_.find({first, second});
+    if (known != noticed_.end()) return known->second;
+    return noticed_[{first, second}] = nb::cast<bool>(tell());
+  };
+  if (native != nullptr) {
+    return once(reinterpret_cast<PyCFunctionObject*>(native)->m_ml, nullptr,
+                [&] { return search_.attr("notice_native")(nb::handle(native)); });
   }
+  // The search keeps both alive, so nothing else takes their addresses.
+  const nb::object code = nb::steal(reinterpret_cast<PyObject*>(PyFrame_GetCode(frame)));
+  const nb::handle scope = PyEval_GetGlobals();
+  return once(code.ptr(), scope.ptr(), [&] { return search_.attr("notice_code")(code, scope); });
 }
 
-ItemIndex Tracker::item_of(nb::handle object) const {
-  if (array_in(object) == nullptr) return snapshot_.find(object);
-  const auto item = tracer_items_.find(object.ptr());
-  return item == tracer_items_.end() ? no_item : item->second;
-}
-
-bool Tracker::is_assigned(ItemIndex item) const {
-  const auto input = inputs_.find(item);
-  return input != inputs_.end() && !array_in(stand_ins_[item])->is(input->second.given);
-}
-
-Children Tracker::installed_children(ItemIndex container) const {
-  Children children = snapshot_.children_of(container);
-  ItemIndex index = snapshot_[container].first_child;
-  for (Child& child : children) child.value = stand_ins_[index++];
-  return children;
-}
-
-bool Tracker::is_older(nb::handle object) const {
-  if (class_info(object).is_tracked) return !created_.contains(object.ptr());
-  return nb::cast<bool>(surroundings_.attr("has_seen")(object));
-}
-
-std::optional<std::string> Tracker::first_write() {
-  const Raised busy(busy_);
-  for (ItemIndex index = 0; index < snapshot_.size(); ++index) {
-    if (is_assigned(index)) return paths_.of(snapshot_, index);
-    const Snapshot::Item& item = snapshot_[index];
-    if (!snapshot_.is_first(index) || !is_mutable_container(item.info.kind)) continue;
-    const Children before = installed_children(index);
-    const Children after = snapshot_.current_children_of(index);
-    if (before.size() != after.size()) return paths_.of(snapshot_, index);
-    for (std::size_t child = 0; child < before.size(); ++child) {
-      const bool is_value = snapshot_[item.first_child + child].info.kind == Kind::Value;
-      if (is_value ? !same_value(before[child].value, after[child].value)
-                   : !before[child].value.is(after[child].value)) {
-        return paths_.of(snapshot_, item.first_child + child);
-      }
-    }
-  }
-  const std::vector<std::size_t> overwritten = overwritten_variables();
-  return overwritten.empty() ? first_frozen_assignment() : key_.guards.path(overwritten.front());
-}
-
-std::optional<std::string> Tracker::first_frozen_assignment() const {
-  const Objects values = read_guards();
-  for (const auto& [guard, object, value] : frozen_) {
-    const Array* now = values[guard] ? array_in(values[guard]) : nullptr;
-    const bool is_replaced =
-        now != nullptr && !now->is(value) && !is_traced(*now) && !is_only_updated(guard);
-    if (is_replaced || !array_in(object)->is(value)) return key_.guards.path(guard);
-  }
-  return std::nullopt;
-}
-
-std::optional<std::string> Tracker::settle_changed_variables() {
-  const Objects values = read_guards();
-  for (const std::size_t guard : key_.guards.changed(values)) {
-    if (values[guard]) name_escaped_arrays(values[guard], key_.guards.path(guard));
-    if (is_only_updated(guard)) key_.guards.ignore(guard);
-  }
-  const auto failure = key_.guards.first_failure(values);
-  return failure ? std::optional(key_.guards.path(*failure)) : std::nullopt;
-}
-
-void Tracker::name_escaped_arrays(nb::handle holder, const std::string& path) {
-  Snapshot contents(0);
-  Paths paths;
-  paths.name(contents.add(holder), path);
-  for (ItemIndex item = 0; item < contents.size(); ++item) {
-    const Array* array = array_in(contents[item].value);
-    if (array != nullptr && is_traced(*array)) {
-      recording_->trace().paths[array->value().get()] = paths.of(contents, item);
-    }
-  }
-}
-
-std::size_t Tracker::count() { return trackers.size(); }
-
-void Tracker::report_use(nb::handle object, std::size_t observers) {
-  for (std::size_t depth = 0; depth < std::min(observers, trackers.size()); ++depth) {
-    Tracker& tracker = *trackers[depth];
-    if (tracker.busy_ || tracker.snapshot_.find(object) != no_item ||
-        tracker.created_.contains(object.ptr())) {
-      continue;
-    }
-    const Raised busy(tracker.busy_);
-    tracker.add_root(object, {std::nullopt,
-                              Reference(object, tracker.key_.keeper),
-                              {},
-                              "<" + nb::cast<std::string>(object.type().attr("__name__")) + ">"});
-    tracker.search({});
-  }
-}
+bool Tracker::is_active() { return !trackers.empty(); }
 
 void Tracker::report_graph_references(const std::shared_ptr<nb::list>& objects) {
-  for (Tracker* tracker : trackers) {
-    if (tracker->recording_ != nullptr) tracker->key_.graph_references.push_back(objects);
-  }
-}
-
-void Tracker::report_assignment(const Array& object) {
-  for (Tracker* tracker : trackers) {
-    const auto twin = tracker->twins_.find(&object);
-    if (twin != tracker->twins_.end()) *twin->second = object;
-  }
-}
-
-void repoint(Array& object, Array value) {
-  object = std::move(value);
-  Tracker::report_assignment(object);
-}
-
-void Tracker::report_new(nb::handle object) {
-  for (Tracker* tracker : trackers) tracker->created_.emplace(object.ptr(), nb::borrow(object));
+  for (Tracker* tracker : trackers) tracker->graph_references.push_back(objects);
 }
 
 }  // namespace plait::python

@@ -108,7 +108,7 @@ int get_buffer(PyObject* self, Py_buffer* view, int flags) noexcept {
   view->obj = nullptr;
   try {
     if (!nb::inst_ready(self)) refuse("this array was never initialised");
-    lend(Array(*nb::inst_ptr<Array>(self)), *view, flags);
+    lend(Array(*nb::inst_ptr<Array>(stand_in_for(self))), *view, flags);
   } catch (...) {
     set_python_error(std::current_exception());
     return -1;

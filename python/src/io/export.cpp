@@ -3,7 +3,7 @@
 
 #include <nanobind/stl/unique_ptr.h>
 
-#include "capture/objects.h"
+#include "capture/places.h"
 #include "core/error.h"
 #include "io/python_files.h"
 #include "plait/export.h"

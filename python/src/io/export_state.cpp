@@ -2,7 +2,6 @@
 //
 // A file has inputs, outputs and constants, but no state. So a function may put its inputs into a
 // module, and take its outputs from one. Any other write would be lost.
-#include <map>
 #include <unordered_set>
 
 #include "capture/tracker.h"
@@ -14,50 +13,6 @@ namespace plait::python {
 namespace {
 
 using Values = std::unordered_set<const Value*>;
-
-/// An array, or else a Python value.
-struct Leaf {
-  nb::object object;
-  std::optional<Array> array;
-};
-
-/// By the number of the root, since two may share a name, and then by path.
-using Leaves = std::map<std::pair<std::size_t, std::string>, Leaf>;
-
-/// The leaves as they are now, beneath the roots that the tracker has found.
-Leaves current_leaves(Tracker& tracker) {
-  const Snapshot& found = tracker.snapshot();
-  Snapshot now(0);
-  Paths paths;
-  Leaves leaves;
-  for (ItemIndex root = 0; root < found.size(); ++root) {
-    if (found[root].parent != no_item) continue;
-    const ItemIndex first = now.add(found[root].value, found[root].skipped);
-    paths.name(first, tracker.paths().of(found, root));
-    for (ItemIndex item = first; item < now.size(); ++item) {
-      const Array* array = array_in(now[item].value);
-      if (array == nullptr && now[item].info.kind != Kind::Value) continue;
-      leaves[{root, paths.of(now, item)}] = {
-          now[item].value, array != nullptr ? std::optional(*array) : std::nullopt};
-    }
-  }
-  return leaves;
-}
-
-/// Makes state of the plain lists and dicts that the function closes over, so that what it adds to
-/// them is seen and undone too.
-void capture_containers(Tracker& tracker, nb::handle function) {
-  const Guards& guards = tracker.key().guards;
-  const Objects values = guards.read({});
-  for (std::size_t guard = 0; guard < values.size(); ++guard) {
-    if (!values[guard] || tracker.snapshot().find(values[guard]) != no_item) continue;
-    const Kind kind = class_info(values[guard]).kind;
-    if (is_mutable_container(kind) && kind != Kind::Object) {
-      tracker.capture(values[guard], guards.path(guard));
-    }
-  }
-  tracker.watch(function);
-}
 
 Values values_of(const Arrays& arrays) {
   Values values;
@@ -92,14 +47,18 @@ Arrays without_lost_writes(nb::handle function, const nb::dict& arguments,
                            const std::function<Arrays()>& call) {
   Arrays inputs;
   for (const nb::handle argument : arguments.values()) inputs.push_back(*array_in(argument));
-  Tracker tracker;
-  tracker.watch(function);
-  capture_containers(tracker, function);
-  Arrays outputs = call();
-  const Leaves after = current_leaves(tracker);
-  tracker.snapshot().restore();
-  const Leaves before = current_leaves(tracker);
-  if (const auto variable = tracker.first_write()) refuse("changes ", *variable);
+  auto tracker = std::make_unique<Tracker>(function, nb::none());
+  Arrays outputs;
+  tracker->observe([&] { outputs = call(); });
+  const nb::object effects =
+      capture_helper("effects", "Effects")(tracker->search(), tracker->assigned(), nb::none());
+  // An array that was assigned into is the new one while the tracker lives, and then the old one.
+  std::vector<std::optional<Array>> written;
+  for (const nb::handle write : effects.attr("writes")) {
+    const Array* array = array_in(write[2]);
+    written.push_back(array != nullptr ? std::optional(*array) : std::nullopt);
+  }
+  tracker.reset();
 
   const Values passed = values_of(joined(inputs, outputs));
   const Values read = values_behind(outputs);
@@ -110,22 +69,23 @@ Arrays without_lost_writes(nb::handle function, const nb::dict& arguments,
       refuse("assigns into its argument ", nb::str(name).c_str(), " and does not return it");
     }
   }
-  for (const auto& [place, leaf] : after) {
-    const auto found = before.find(place);
-    const Leaf old = found != before.end() ? found->second : Leaf{};
-    if (!leaf.array) {
+  auto next = written.begin();
+  for (const nb::handle write : effects.attr("writes")) {
+    const auto path = nb::cast<std::string>(write[0]);
+    const Array* old = array_in(write[1]);
+    const std::optional<Array>& array = *next++;
+    if (!array) {
       // A flag, such as a module's mode, is set and not counted from, so each call sets it alike.
-      if (old.object && !PyBool_Check(leaf.object.ptr()) && !old.array &&
-          !same_value(old.object, leaf.object)) {
-        refuse("changes the Python value ", place.second);
+      const bool is_new = nb::object(write[1]).is(capture_helper("places", "ABSENT"));
+      if (!is_new && old == nullptr && !nb::isinstance<nb::bool_>(write[2])) {
+        refuse("changes the Python value ", path);
       }
-    } else if (old.array && old.array->is(*leaf.array)) {
+    } else if (old != nullptr && old->is(*array)) {
       continue;
-    } else if (!passed.contains(leaf.array->value().get())) {
-      refuse("writes ", place.second, " and does not return it");
-    } else if (old.array && read.contains(old.array->value().get())) {
-      refuse("reads ", place.second, " and replaces it, so every call would start from its value ",
-             "of today");
+    } else if (!passed.contains(array->value().get())) {
+      refuse("writes ", path, " and does not return it");
+    } else if (old != nullptr && read.contains(old->value().get())) {
+      refuse("reads ", path, " and replaces it, so every call would start from its value of today");
     }
   }
   return outputs;

@@ -1,4 +1,4 @@
-// compile, explain, and the hooks by which modules report to a trace.
+// compile and explain.
 #include "capture/compiled.h"
 #include "core/error.h"
 #include "transforms/parts.h"
@@ -77,17 +77,16 @@ void bind_compile(nb::module_& module) {
               "outputs: object = None, shapeless: bool = False, strict: bool = False) -> "
               "collections.abc.Callable[..., typing.Any]"),
       "Makes a version of `fun` that is traced once and then runs as one fused plan.\n\n"
-      "It gives what `fun` gives, or says why not. Modules, optimizers and the random key are "
-      "captured as `fun` uses them; other state goes in a list or dict passed as `inputs` and "
-      "`outputs`. `shapeless` says that new shapes are expected, so tracing for each is no cause "
+      "It gives what `fun` gives, or says why not. Whatever `fun` can reach, such as modules, "
+      "optimizers, closed-over arrays and the random key, is read and written on each call. "
+      "`inputs` "
+      "and `outputs` may list state, but need not. `shapeless` says that new shapes are expected, "
+      "so tracing for each is no cause "
       "for a warning. `strict` turns every `CompileWarning` into a `TraceError`.");
   module.def("disable_compile", disable_compile,
              "Makes compiled functions run as plain ones, as does setting PLAIT_DISABLE_COMPILE.");
   module.def("enable_compile", enable_compile, "Undoes `disable_compile`.");
-
-  module.def("_report_use",
-             [](nb::handle object) { Tracker::report_use(object, Tracker::count()); });
-  module.def("_report_new", Tracker::report_new);
+  bind_places(module);
 }
 
 }  // namespace plait::python

@@ -101,15 +101,19 @@ std::string called(nb::handle body) {
 /// Calls a body, which may not write state: it would be written once, whatever then runs.
 nb::object call_body(const char* operation, nb::handle body, nb::handle arguments) {
   open_traces().back()->name_function(function_name(body));
-  Tracker tracker;
+  // The plain trees among the arguments are the body's own, but not modules and other objects.
+  nb::list objects(capture_helper("branches", "modules_in")(arguments));
   const Tree tree(arguments);
   for (const nb::object& leaf : tree.leaves()) {
-    if (class_info(leaf).kind == Kind::Object) tracker.capture(leaf, "its argument");
+    if (array_in(leaf) == nullptr) objects.append(leaf);
   }
-  tracker.watch(body);
-  nb::object result = body(*arguments);
-  if (const auto path = tracker.first_write()) {
-    fail<TraceError>(operation, called(body), " writes to ", *path,
+  Tracker tracker(body, objects);
+  nb::object result;
+  tracker.observe([&] { result = body(*arguments); });
+  const nb::object path =
+      capture_helper("changes", "first_write")(tracker.search(), tracker.assigned());
+  if (!path.is_none()) {
+    fail<TraceError>(operation, called(body), " writes to ", nb::cast<std::string>(path),
                      ". It is traced once, however often it runs, so pass that value in and out as "
                      "an argument and a result, or put the old one back before returning.");
   }

@@ -29,10 +29,13 @@ nb::object call_eval_shape(const nb::callable& function, const nb::args& args,
       if (type_of(leaf)) leaf = nb::cast(*tracer++, nb::rv_policy::copy);
     }
     const nb::object abstract = arguments.with_leaves(leaves);
-    Tracker tracker;  // Puts back whatever state the function changes.
-    tracker.capture(abstract, "arguments");
-    tracker.watch(function);
-    return result.emplace(function(*nb::object(abstract[0]), **nb::object(abstract[1]))).arrays();
+    const nb::object positional = abstract[0];
+    const nb::object keywords = abstract[1];
+    // It puts back whatever state the function changes.
+    Tracker tracker({positional, keywords, nb::none(), nb::none(), function});
+    nb::object returned;
+    tracker.observe([&] { returned = function(*positional, **keywords); });
+    return result.emplace(returned).arrays();
   };
   const std::vector<ArrayType> outputs = eval_shape(flat, types, function_name(function));
   Objects leaves = result.value().leaves();

@@ -1,7 +1,7 @@
 // eval, export_to_dot and vmap, and the assembly of all the transforms' bindings.
 #include <sstream>
 
-#include "capture/snapshot.h"
+#include "capture/places.h"
 #include "core/error.h"
 #include "core/sequences.h"
 #include "graph/random_state.h"
@@ -91,7 +91,7 @@ class MappedState {
     for (std::size_t index = 0; index < slots_.size(); ++index) {
       const Slot& slot = slots_[index];
       if (slot.axis || !values[index].batched) {
-        *nb::inst_ptr<Array>(slot.object) = place_batch_axis(values[index], slot.axis, size);
+        *array_in(slot.object) = place_batch_axis(values[index], slot.axis, size);
       } else if (slot.is_returned) {
         fits = false;
       } else {
@@ -153,10 +153,11 @@ nb::object call_mapped(nb::handle function, nb::handle in_axes, nb::handle out_a
 void require_no_hidden_arrays(const Tree& tree, std::size_t leaf, std::string_view operation,
                               std::string_view what) {
   const nb::object& object = tree.leaves()[leaf];
-  if (class_info(object).kind != Kind::Object) return;
-  Snapshot contents(0);
-  contents.add(object);
-  if (contents.arrays().empty()) return;
+  if (array_in(object) != nullptr || object.is_none() || PyLong_CheckExact(object.ptr()) ||
+      PyFloat_CheckExact(object.ptr()) ||
+      !nb::cast<bool>(capture_helper("kinds", "hides_arrays")(object))) {
+    return;
+  }
   fail(operation, what, tree.path_of(leaf), " concerns a ", class_name(object),
        " that holds arrays, ", "but only lists, tuples, dicts and dataclasses are looked into");
 }

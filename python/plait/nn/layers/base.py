@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 import plait.core as mx
-from plait._capture.tracked import TrackedDict
+from plait._capture.branches import ModuleBase
 from plait.nn import _slots, _weights
 from plait.utils._trees import entries, join_path, tree_flatten
 
@@ -20,7 +20,7 @@ def _is_floating(dtype: mx.Dtype) -> bool:
     return mx.issubdtype(dtype, mx.floating)
 
 
-class Module(TrackedDict):
+class Module(ModuleBase):
     """A tree of parameters and submodules, with the computation that uses them in `__call__`.
 
     An array assigned to an attribute becomes a parameter, as do those in assigned lists, dicts and
@@ -121,21 +121,10 @@ class Module(TrackedDict):
         value's dotted path inside it. What `filter_fn` rejects is left out of a module, and
         becomes `{}` in a list or dict. By default, leaves are all but modules, lists and dicts.
         """
-
-        def visit(path: str, value: Any) -> Any:
-            is_branch = isinstance(value, dict | list)
-            if not is_branch or (is_leaf_fn is not None and is_leaf_fn(self, path, value)):
-                return value if map_fn is None else map_fn(value)
-            if isinstance(value, Module):
-                return value.filter_and_map(filter_fn, map_fn, is_leaf_fn)
-            kept = {}
-            for key, child in entries(value):
-                child_path = join_path(path, key)
-                kept[key] = visit(child_path, child) if filter_fn(self, child_path, child) else {}
-            return kept if isinstance(value, dict) else list(kept.values())
-
         return {
-            key: visit(key, value) for key, value in self.items() if filter_fn(self, key, value)
+            key: _filtered(self, key, value, filter_fn, map_fn, is_leaf_fn)
+            for key, value in self.items()
+            if filter_fn(self, key, value)
         }
 
     def parameters(self) -> dict[str, Any]:
@@ -283,6 +272,30 @@ class Module(TrackedDict):
     def eval(self: _Self) -> _Self:
         """Turns training mode off, here and in every submodule. It evaluates no array."""
         return self.train(False)
+
+
+def _filtered(
+    module: Module,
+    path: str,
+    value: Any,
+    filter_fn: Filter,
+    map_fn: Callable[[Any], Any] | None,
+    is_leaf_fn: Filter | None,
+) -> Any:
+    """`filter_and_map` for one value in a module."""
+    is_branch = isinstance(value, dict | list)
+    if not is_branch or (is_leaf_fn is not None and is_leaf_fn(module, path, value)):
+        return value if map_fn is None else map_fn(value)
+    if isinstance(value, Module):
+        return value.filter_and_map(filter_fn, map_fn, is_leaf_fn)
+    kept: dict[Any, Any] = {}
+    for key, child in entries(value):
+        child_path = join_path(path, key)
+        is_kept = filter_fn(module, child_path, child)
+        kept[key] = (
+            _filtered(module, child_path, child, filter_fn, map_fn, is_leaf_fn) if is_kept else {}
+        )
+    return kept if isinstance(value, dict) else list(kept.values())
 
 
 def _has_setter(cls: type, name: str) -> bool:

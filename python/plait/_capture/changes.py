@@ -1,0 +1,109 @@
+"""The differences between what places held and what they hold now, and undoing them."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import plait.core as mx
+from plait._capture.places import ABSENT, NONE, Place, Role, path_of, step_to
+from plait.core import _Access as Access
+from plait.core import _Check as Check
+
+if TYPE_CHECKING:
+    from plait._capture.search import Search
+
+
+class Change(NamedTuple):
+    """Another value in a place, which is `NONE` if it is new. With no access, other items."""
+
+    owner: int
+    access: Access | None
+    key: Any = None
+    place: int = NONE
+    value: Any = None
+    #: If not, the change is not the function's own doing, or could not be made again.
+    is_writable: bool = True
+
+    def path(self, places: list[Place]) -> str:
+        """How a user would write the way to what changed."""
+        if self.place != NONE or self.access is None:
+            return path_of(places, self.owner if self.place == NONE else self.place)
+        return path_of(places, self.owner) + step_to(places[self.owner].cls, self.access, self.key)
+
+
+def items_of(places: list[Place], index: int) -> range:
+    """The places of a container's items."""
+    return range(places[index].first_item, places[index].first_item + places[index].item_count)
+
+
+def has_keys(places: list[Place], index: int, keys: list[object]) -> bool:
+    """Whether the container at `index` had these keys, in this order."""
+    items = items_of(places, index)
+    return len(items) == len(keys) and all(
+        mx._same_value(places[item].key, key) for item, key in zip(items, keys, strict=True)
+    )
+
+
+def changes_in(places: list[Place], values: list[Any]) -> Iterator[Change]:
+    """Each change since the places held `values`, but for assignments into arrays."""
+
+    def compare(index: int, now: object) -> Iterator[Change]:
+        place, before = places[index], values[index]
+        if now is before or (place.check == Check.VALUE and mx._same_value(before, now)):
+            return
+        # What a cache holds is listed in a new tuple each time.
+        is_listing = place.access == Access.CALL and place.check == Check.TUPLE
+        if is_listing and type(now) is tuple and list(map(id, now)) == list(map(id, before)):
+            return
+        yield Change(place.owner, place.access, place.key, index, now, place.is_writable)
+
+    for index, (place, value) in enumerate(zip(places, values, strict=True)):
+        if place.access not in (Access.ITEM, Access.FIXED):
+            yield from compare(index, mx._read_place(values[place.owner], place.access, place.key))
+        if place.check == Check.CONTAINER:
+            keys, items = mx._read_items(value)
+            pairs = zip(items_of(places, index), items, strict=False)
+            changed = [change for item, now in pairs for change in compare(item, now)]
+            if not has_keys(places, index, keys) or (
+                changed and not isinstance(value, list | dict)
+            ):
+                yield Change(index, None)
+            else:
+                yield from changed
+        if place.members is not None:
+            for name, now in list(vars(value).items()):
+                if name not in place.members and (place.names is None or name in place.names):
+                    is_module = place.check == Check.IDENTITY
+                    yield Change(index, Access.MEMBER, name, NONE, now, not is_module)
+
+
+def restore(places: list[Place], values: list[Any]) -> None:
+    """Makes the places hold `values` again."""
+    for change in list(changes_in(places, values)):
+        owner = values[change.owner]
+        if change.access is None:
+            items = items_of(places, change.owner)
+            mx._write_items(owner, [places[at].key for at in items], [values[at] for at in items])
+        elif change.is_writable:
+            before = ABSENT if change.place == NONE else values[change.place]
+            # One variable may be reached both as a global and as an attribute of its module.
+            if (
+                before is not ABSENT
+                or mx._read_place(owner, change.access, change.key) is not ABSENT
+            ):
+                mx._write_place(owner, change.access, change.key, before)
+
+
+def first_write(search: "Search", assigned: list[int]) -> str | None:
+    """The path of something that the function changed, but for filling a closed-over memo."""
+    places, values = search.places, search.values
+    if assigned:
+        return path_of(places, assigned[0])
+    for change in changes_in(places, values):
+        owner = values[change.owner]
+        if change.access is None and places[change.owner].role == Role.BARE and type(owner) is dict:
+            items = items_of(places, change.owner)
+            if all(owner.get(places[item].key, ABSENT) is values[item] for item in items):
+                continue
+        if change.is_writable:
+            return change.path(places)
+    return None

@@ -1,0 +1,271 @@
+"""Lists the places in objects: all of a container's, and those attributes that some code names."""
+
+import functools
+import types
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any
+
+import plait.core as mx
+from plait._capture import kinds
+from plait._capture.origin import HEAP_TYPE, Origin, origin_of_bases, origin_of_class
+from plait._capture.places import ABSENT, FUNCTION, INPUTS, NONE, OUTPUTS, Place, Role, path_of
+from plait.core import _Access as Access
+from plait.core import _Check as Check
+
+# Checking more than this would cost each call about as much as a small plan takes to run.
+MOST_ITEMS = 1 << 15
+MOST_BYTES = 1 << 20
+WAY_OUT = "Use it outside the function, and pass what is needed as an argument that is an array."
+
+_NATIVE_METHOD = type(vars(mx.array)["sum"])
+_METHODS = {types.FunctionType, property, staticmethod, _NATIVE_METHOD}
+
+
+class Mentions:
+    """A set that grows as code runs, and the work that waits for each name to join it."""
+
+    def __init__(self) -> None:
+        self.names: set[Any] = set()
+        self.has_all = False
+        self.waiting: dict[Hashable, list[Callable[[], object]]] = {}
+
+    def once_named(self, name: Hashable, work: Callable[..., object], *arguments: object) -> None:
+        """Does the work now, or as soon as the name is added."""
+        if self.has_all or name in self.names:
+            work(*arguments)
+        else:
+            self.waiting.setdefault(name, []).append(functools.partial(work, *arguments))
+
+    def add(self, names: Iterable[Hashable]) -> None:
+        """Adds names, and does the work that waited for them."""
+        for name in names:
+            self.names.add(name)
+            for work in self.waiting.pop(name, ()):
+                work()
+
+    def add_all(self) -> None:
+        """From now on, every name counts as added."""
+        self.has_all = True
+        self.add(list(self.waiting))
+
+
+class Walk:
+    """`add_array(array, place, path)` hears of each array, `refuse(reason)` of what is opaque."""
+
+    def __init__(
+        self, add_array: Callable[[mx.array, int, str], None], refuse: Callable[[str], None]
+    ) -> None:
+        self.places: list[Place] = []
+        self.values: list[Any] = []
+        #: The position of each array's place among the inputs of the plan.
+        self.inputs: dict[int, int] = {}
+        self.refuse = refuse
+        self._add_array = add_array
+        # A library names attributes of its own classes, so a user's `self.step` is not among them.
+        self._user_attributes, self._attributes = Mentions(), Mentions()
+        self._spelt_out = Mentions()  # The user's attributes, whatever reflection there is.
+        self._visited = 0
+        self._item_count = 0
+        self._first_places: dict[int, int] = {}
+        self._instantiated: set[type] = set()
+        self._classes: list[tuple[Place, dict[str, object], Mentions]] = []
+
+    def place_of(self, value: object) -> int:
+        """The first place that holds this very object, if it is mutable and was found."""
+        return self._first_places.get(id(value), NONE)
+
+    def _add(
+        self, owner: int, access: Access, key: object, value: object, role: Role, name: str = ""
+    ) -> int:
+        index = len(self.places)
+        root = index if owner == NONE else self.places[owner].root
+        self.places.append(Place(owner, access, key, role, root, name))
+        self.values.append(value)
+        return index
+
+    def _read(self, owner: int, access: Access, key: object, role: Role, name: str = "") -> int:
+        value = mx._read_place(self.values[owner], access, key)
+        return self._add(owner, access, key, value, role, name)
+
+    def _add_fixed(self, value: object, name: str) -> None:
+        if type(value) not in kinds.PRIMITIVES and self.place_of(value) == NONE:
+            self._add(NONE, Access.FIXED, value, value, Role.HELD, name)
+
+    def _visit_new_places(self) -> None:
+        while self._visited < len(self.places):
+            self._visited += 1
+            place, value = self.places[self._visited - 1], self.values[self._visited - 1]
+            place.cls = type(value)
+            if value is ABSENT:
+                place.check = Check.ABSENT
+            elif place.cls in kinds.PRIMITIVES:
+                place.expected = value
+            elif place.check != Check.IDENTITY:
+                self._visit(self._visited - 1, place, value)
+
+    def _visit(self, index: int, place: Place, value: Any) -> None:
+        if kinds.is_plait_code(value):
+            place.check, place.expected = Check.IDENTITY, value
+            return
+        facts = kinds.facts_of(value)
+        if place.cls not in self._instantiated and place.cls.__flags__ & HEAP_TYPE:
+            self._instantiated.add(place.cls)
+            self._add_fixed(place.cls, place.cls.__name__)
+        if problem := self._problem_with(value, place.role):
+            place.check = Check.TYPE
+            return self.refuse(f"it can reach {path_of(self.places, index)}, {problem}. {WAY_OUT}")
+        if facts.check == Check.TYPE or kinds.is_free_function(value):
+            place.expected = value
+            return
+        place.check = facts.check
+        if place.check in (Check.VALUE, Check.IDENTITY):
+            place.expected = value
+        elif place.check == Check.FUNCTION:
+            place.expected = (value.__code__, value.__globals__)
+        if facts.has_dict or place.check not in (Check.VALUE, Check.TUPLE):
+            first = self._first_places.setdefault(id(value), index)
+            if first != index:
+                return self._add_alias(index, first)
+        role = Role.STATE if facts.origin == Origin.PLAIT else place.role
+        if place.check == Check.ARRAY:
+            place.expected = (mx._describe(value), value.dtype)
+            place.keeps_last_fit = role == Role.BARE
+            self.inputs[index] = len(self.inputs)
+            self._add_array(value, index, path_of(self.places, index))
+        elif place.check == Check.CONTENT:
+            place.expected = (kinds.content_of, kinds.content_of(value))
+        elif place.check in (Check.TUPLE, Check.CONTAINER):
+            self._open_container(index, value, role)
+        elif place.check == Check.CLASS:
+            self._open_class(index, value)
+        role = Role.STATE if role <= Role.STATE else Role.HELD
+        mentions = self._mentions_for(facts.origin)
+        for link in facts.links:
+            self._add_link(index, link, place.role if link in ("function", "__func__") else role)
+        for slot in facts.slots:
+            if facts.is_record:
+                self._add_link(index, slot, role, is_writable=True)
+            else:
+                mentions.once_named(slot, self._add_link, index, slot, role, True)
+        if facts.has_dict:
+            self._open_members(index, role, mentions, is_whole=facts.is_record)
+
+    def _mentions_for(self, origin: Origin) -> Mentions:
+        return self._user_attributes if origin == Origin.USER else self._attributes
+
+    def _problem_with(self, value: Any, role: Role) -> str:
+        """Why the value cannot be guarded, if it cannot."""
+        check = kinds.facts_of(value).check
+        if check in (Check.FUNCTION, Check.CLASS) or kinds.is_free_function(value):
+            return (
+                "whose result may change from call to call" if kinds.is_opaque_code(value) else ""
+            )
+        if check == Check.TYPE and not kinds.is_stream(value):
+            return f"{mx._describe(value)}, whose changes cannot be seen"
+        if check == Check.CONTENT:
+            view = kinds.view_of(value)
+            if view is None or (view.nbytes > MOST_BYTES and role != Role.GIVEN):
+                return "which cannot be compared cheaply on each call"
+        if check in (Check.TUPLE, Check.CONTAINER) and role >= Role.HELD:
+            is_new = self.place_of(value) == NONE
+            if is_new and self._item_count + len(value) > MOST_ITEMS:
+                return "which is part of too much data to check on each call"
+        return ""
+
+    def _add_alias(self, index: int, first: int) -> None:
+        place, original = self.places[index], self.places[first]
+        place.check, place.first_item = Check.ALIAS, first
+        original.keeps_last_fit &= place.role == Role.BARE
+        # Listed state is better known by the name of its variable.
+        if original.root in (INPUTS, OUTPUTS) and place.root not in (INPUTS, OUTPUTS):
+            original.name, original.root = path_of(self.places, index), place.root
+
+    def _open_container(self, index: int, container: Any, role: Role) -> None:
+        keys, items = mx._read_items(container)
+        self.places[index].first_item, self.places[index].item_count = len(self.places), len(items)
+        self._item_count += len(items) if role >= Role.HELD else 0
+        for key, item in zip(keys, items, strict=True):
+            self._add(index, Access.ITEM, key, item, role)
+        for key in keys:
+            self._add_fixed(key, "a key")
+
+    def _add_link(
+        self, owner: int, link: kinds.Link, role: Role, is_writable: bool = False
+    ) -> None:
+        access = Access.ATTRIBUTE if isinstance(link, str) else Access.CALL
+        index = self._read(
+            owner, access, link, role, "self" if (owner, link) == (FUNCTION, "__self__") else ""
+        )
+        self.places[index].is_writable = is_writable
+        self.places[owner].links += (index,)
+
+    def _open_members(self, index: int, role: Role, mentions: Mentions, *, is_whole: bool) -> None:
+        place, entries = self.places[index], dict(vars(self.values[index]))
+        members = place.members = dict.fromkeys(entries, NONE)
+        place.names = None if is_whole else mentions.names
+        is_module = isinstance(self.values[index], types.ModuleType)
+        is_plait_module = is_module and str(entries.get("__name__")).partition(".")[0] == "plait"
+
+        def add(name: str) -> None:
+            members[name] = self._read(index, Access.MEMBER, name, role)
+
+        for name, value in entries.items():
+            # What a record holds for other code to use, such as a data loader, is no obstacle.
+            if is_whole and not self._problem_with(value, role):
+                add(name)
+            elif is_plait_module and (
+                name.startswith("_")
+                or isinstance(value, types.ModuleType)
+                or self._problem_with(value, role)
+            ):
+                self._spelt_out.once_named(name, add, name)  # `getattr(mx, op)` is not `mx.load`.
+            elif not (is_module and name.startswith("__")):
+                mentions.once_named(name, add, name)
+
+    def _open_class(self, index: int, cls: Any) -> None:
+        place, origin = self.places[index], origin_of_class(cls)
+        if origin not in (Origin.USER, Origin.PLAIT) or not cls.__flags__ & HEAP_TYPE:
+            place.check, place.expected = Check.IDENTITY, cls
+            return
+        entries = dict(vars(cls))
+        mentions = self._mentions_for(origin_of_bases(cls.__mro__[:-1]))
+        place.expected = cls.__mro__
+        self._classes.append((place, entries, mentions))
+        for base in cls.__mro__[1:-1]:
+            self._add_fixed(base, base.__name__)
+        for name, member in entries.items():
+            if type(member) is _NATIVE_METHOD or kinds.is_plait_code(member):
+                continue  # The outline has it, and it leads nowhere.
+            arguments = (index, Access.CLASS_MEMBER, name, Role.HELD, f"{cls.__name__}.{name}")
+            if not name.startswith("__") or not name.endswith("__"):
+                is_code = callable(member) or hasattr(type(member), "__get__")
+                (self._attributes if is_code else mentions).once_named(name, self._read, *arguments)
+            elif callable(member) or isinstance(member, classmethod):
+                self._read(*arguments)
+
+    def _settle_names(self) -> None:
+        """Completes the guards that depend on all the names of the code that ran."""
+        for place, entries, mentions in self._classes:
+            names = None if mentions.has_all else mentions.names
+            outline = functools.partial(_outline_of_class, names)
+            place.expected = (outline, (place.expected, _outline(names, entries)))
+        for mentions in (self._user_attributes, self._attributes, self._spelt_out):
+            for place in self.places if mentions.has_all else ():
+                place.names = None if place.names is mentions.names else place.names
+            mentions.waiting.clear()
+
+
+def _outline(names: set[str] | None, entries: Any) -> list[tuple[str, object]]:
+    """A class's methods, and the names of those other members that matter."""
+    return [
+        (name, member if type(member) in _METHODS else None)
+        for name, member in entries.items()
+        if type(member) in _METHODS
+        or callable(member)
+        or (not name.endswith("__") and (names is None or name in names))
+    ]
+
+
+def _outline_of_class(names: set[str] | None, cls: type) -> object:
+    hasattr(cls, "__init__")  # A lookup gives the class a version, by which the guard is quick.
+    return cls.__mro__, _outline(names, vars(cls))
