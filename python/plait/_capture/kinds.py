@@ -193,7 +193,7 @@ def is_free_function(value: object) -> bool:
 
 
 def is_plait_code(value: Any) -> bool:
-    """Whether it is a function or a property of Plait's own, which holds nothing that can change."""
+    """Whether it is a function or a property of Plait's own, which holds nothing that changes."""
     function = value.fget if type(value) is property else value
     function = value.__func__ if type(value) is staticmethod else function
     return (

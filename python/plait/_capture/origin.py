@@ -51,7 +51,7 @@ def origin_of_class(cls: type) -> Origin:
 
 
 def origin_of_bases(classes: Iterable[type]) -> Origin:
-    """The first origin that is not the user's, since that library's code reads the instances too."""
+    """The first origin that is not the user's, since that library reads the instances too."""
     origins = (origin_of_class(cls) for cls in classes if cls.__module__ not in ("abc", "typing"))
     return next((origin for origin in origins if origin != Origin.USER), Origin.USER)
 
