@@ -62,10 +62,13 @@ def test_a_product_is_rounded_before_it_is_added_to():
 @each_float
 @pytest.mark.parametrize("seed", range(8))
 def test_random_expressions(dtype, seed):
+    choose = random.Random(seed).choice
+    steps = [(choose(STEPS), choose((-1, -2, -3)), choose(range(840))) for _ in range(40)]
+
     def expression(*values):
-        choose, values = random.Random(seed).choice, list(values)
-        for _ in range(40):
-            values.append(choose(STEPS)(choose(values[-3:]), choose(values)))
+        values = list(values)
+        for step, recent, any_other in steps:
+            values.append(step(values[recent], values[any_other % len(values)]))
         return values[6::4]
 
     arrays = operands(dtype)

@@ -166,8 +166,8 @@ def _check_of_unlisted(value: object) -> Check:
     if view_of(value) is not None or any(base.__name__ == "ndarray" for base in cls.__mro__):
         return Check.CONTENT
     is_immutable = _package_of(native) in _IMMUTABLE_PACKAGES and not hasattr(cls, "__next__")
-    holds_array = native is mx.ArrayAt or native.__module__.startswith("numpy.random")
-    return Check.VALUE if is_immutable and not holds_array else Check.TYPE
+    has_state = native is mx.ArrayAt or str(native.__module__).startswith("numpy.random")
+    return Check.VALUE if is_immutable and not has_state else Check.TYPE
 
 
 def native_base(cls: type) -> Any:
