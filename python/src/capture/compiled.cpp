@@ -93,11 +93,11 @@ void Compiled::report_misfits(const Entry& entry, const Reading& reading) {
         nb::cast<std::string>(capture_helper("places", "path_of")(entry.key.places(), place));
     if (!history_.is_strict() && !reported_misfits_.insert(path).second) continue;
     history_.complain(text("closes over the array ", path, ", which has become ",
-                           describe(reading.values[place]), "; the call",
+                           describe(reading.values[place]), ". From the call",
                            at_line(host().current_line()),
-                           " would use the last one that had the traced shape and dtype. Pass the "
-                           "array as an argument, or keep it in a dict or list that is passed to "
-                           "compile as inputs=."));
+                           " on, its results are stale: they come from the last array that had the "
+                           "traced shape and dtype. Pass the array as an argument, or keep it in a "
+                           "dict or list that is passed to compile as inputs=."));
   }
 }
 
