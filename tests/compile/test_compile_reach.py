@@ -1,5 +1,6 @@
 """What a function can reach is checked, or it runs uncompiled. What it cannot is no obstacle."""
 
+import collections
 import contextlib
 import contextvars
 import cProfile
@@ -18,7 +19,9 @@ import sys
 import threading
 import time
 import types
+import typing
 import uuid
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -144,10 +147,15 @@ def test_what_only_other_methods_use_is_no_obstacle():
         def __init__(self):
             self.model, self.optimizer = nn.Linear(2, 1), optim.Adam(0.1)
             self.loader, self.queue, self.step, self.losses = NUMBERS, queue.SimpleQueue(), 0, []
-            self.model.generator = np.random.default_rng()
+            self.model.generator = self.random = np.random.default_rng()
+            self.parts = [self.model]
 
         def train(self, x):
+            if x.ndim != 1 or getattr(self, "hooks", []) or hasattr(self.parts[0], "hooks"):
+                raise ValueError("the shape is {}".format(x.shape))  # noqa: UP032
             scale = getattr(self, "scale", 1.0) if hasattr(self.model, "bias") else 0
+            scale += nn.losses.mse_loss(x, x) * mx.random.normal()
+            mx.grad(lambda model: model(x).sum())(self.model)
             loss, gradients = nn.value_and_grad(self.model, lambda: self.model(x).sum() * scale)()
             self.optimizer.update(self.model, gradients)
             return loss
@@ -249,15 +257,144 @@ def test_new_closure_or_iterator_in_the_result_is_new_on_every_call(make):
         assert [compiled(mx.array(n))().item() for n in range(3)] == [1, 2, 3]
 
 
-def test_log_that_a_later_function_reads_is_never_stale():
-    log = []
+def test_log_that_a_later_function_drains_is_state():
+    penalties = []
+
+    def layer(x):
+        penalties.append(x * x)
+        return x + 1
+
+    def drained():
+        return sum(penalties.pop() for _ in range(len(penalties)))
+
+    compiled = mx.compile(lambda x: layer(layer(x)) + drained(), strict=True)
+    assert [compiled(mx.array(n)).item() for n in range(3)] == [3, 8, 17]
+    assert mx.explain(compiled).traces == 1 and penalties == []
+
+
+def moving_window():
+    window = collections.deque([0, 0, 0], maxlen=3)
 
     def total():
-        return sum(log)
+        return sum(window)
 
-    compiled = mx.compile(lambda x: log.append(x) or total())
-    with pytest.warns(mx.CompileWarning, match="log"):
-        assert [compiled(mx.array(2)).item() for _ in range(3)] == [2, 4, 6]
+    return lambda: window.append(2) or total(), lambda: None
+
+
+def counter_of_a_module():
+    clock = types.ModuleType("clock")
+    exec("now = 0\ndef tick():\n global now\n now += 1", vars(clock))
+
+    def now():
+        return clock.now
+
+    return lambda: clock.tick() or now(), lambda: None
+
+
+def total_that_another_function_reads():
+    total = 0
+
+    def add():
+        nonlocal total
+        total += 512
+        return 1
+
+    return add, lambda: total
+
+
+def attribute_behind_a_hook():
+    table = {"scale": 1}
+    settings = type("Settings", (), {"__getattribute__": lambda _, name: table[name]})()
+    return lambda: settings.scale, lambda: table.update(scale=2)
+
+
+def large_field_of_a_record():
+    options = Options(stream=np.ones(1 << 18))
+    return lambda: int(dataclasses.astuple(options)[3][0]), lambda: options.stream.fill(2)
+
+
+def attribute_that_a_protocol_asks_for():
+    @typing.runtime_checkable
+    class Biased(typing.Protocol):
+        bias: float
+
+    layer = type("Layer", (), {})()
+    return lambda: isinstance(layer, Biased), lambda: setattr(layer, "bias", 1.0)
+
+
+def attribute_in_a_template():
+    settings = type("Settings", (), {"name": ""})()
+    return lambda: len("{.name}".format(settings)), lambda: setattr(settings, "name", "long")  # noqa: UP032
+
+
+def name_of_a_function():
+    def named():
+        pass
+
+    return lambda: len(named.__name__), lambda: setattr(named, "__name__", "other name")
+
+
+def level_of_a_log():
+    LOGGER.setLevel(logging.WARNING)
+    return lambda: LOGGER.isEnabledFor(logging.DEBUG), lambda: LOGGER.setLevel(logging.DEBUG)
+
+
+def new_attribute_of_a_class():
+    class Table:
+        pass
+
+    def read():
+        if not hasattr(Table, "first"):
+            Table.first = mx.random.normal()
+        return Table.first
+
+    return read, lambda: None
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        *(moving_window, counter_of_a_module, large_field_of_a_record, attribute_in_a_template),
+        *(attribute_that_a_protocol_asks_for, name_of_a_function, level_of_a_log),
+        *(new_attribute_of_a_class, total_that_another_function_reads, attribute_behind_a_hook),
+    ],
+)
+def test_state_that_is_read_indirectly_is_never_stale(program):
+    def run(transform):
+        mx.random.seed(0)
+        read, change = program()
+        function = transform(lambda x: x * read())
+        return [(function(mx.array(1.0)).item(), change()) for _ in range(4)]
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", mx.CompileWarning)
+        assert run(mx.compile) == run(lambda function: function)
+
+
+def test_copy_of_a_module_in_the_result_has_its_attributes_of_today():
+    layer = nn.Linear(1, 1)
+    layer.epoch = 0
+    copy_of = mx.compile(lambda: mx.cond(mx.array(True), lambda m: m, lambda m: m, layer))
+    for epoch in range(3):
+        layer.epoch = epoch
+        assert copy_of().epoch == epoch
+    layer.table = np.zeros(1 << 18)
+    with pytest.warns(mx.CompileWarning, match="ndarray"):
+        copy_of()
+    layer.table += 1
+    assert copy_of().table[0] == 1
+
+
+def test_body_may_fill_a_memo_but_not_write_into_a_buffer():
+    Flags, buffer = enum.Flag("Flags", "A B"), np.zeros(1)
+    halve = functools.singledispatch(lambda x: x / 2)
+
+    def body(carry, _):
+        return halve(carry) * (Flags.A | Flags.B).value, None
+
+    assert mx.scan(body, mx.array(4.0), None, length=2)[0].item() == 9
+    with pytest.raises(mx.TraceError, match="writes to buffer"):
+        mx.scan(lambda carry, _: (carry, buffer.fill(1)), mx.array(1.0), None, length=2)
 
 
 def test_other_threads_see_values_while_a_function_is_traced():

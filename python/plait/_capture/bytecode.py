@@ -30,12 +30,13 @@ _LETTERS = {
         "+": "INPLACE_ADD",
         "c": "CALL CALL_FUNCTION",
         "m": "MATCH_CLASS",
+        "s": "BINARY_SUBSCR",
         "": "EXTENDED_ARG NOP PRECALL PUSH_NULL",
     }.items()
     for opname in opnames.split()
 }
 _LOGGING_METHODS = {"append", "extend", "add"}
-_REFLECTION = {"__dict__", "__getattribute__", "__getstate__", "__reduce__", "format", "format_map"}
+_REFLECTION = {"__dict__", "__getattribute__", "__getstate__", "__reduce__"}
 
 
 @dataclass
@@ -47,6 +48,8 @@ class Names:
     #: The variables that it does more with than `name += 1` or `name.append(x)`.
     read: set[str] = field(default_factory=set)
     attributes: set[str] = field(default_factory=set)
+    #: Each global with the attributes that follow it, which are not among `attributes`.
+    chains: set[tuple[str, ...]] = field(default_factory=set)
     stored: set[str] = field(default_factory=set)
     imports: set[str] = field(default_factory=set)
     #: Each `first.second`, and the names whose values go anywhere else than before such a dot.
@@ -68,7 +71,7 @@ def names_in(code: CodeType) -> Names:
         every = {*code.co_names, *code.co_freevars}
         may_import = any("IMPORT" in one.opname for one in dis.get_instructions(code))
         imports = set(code.co_names if may_import else ())
-        return Names(every, every, every, every, every, imports, set(), every, is_reflective=True)
+        return Names(every, every, every, every, set(), every, imports, set(), every, True)
 
     instructions = [one for one in dis.get_instructions(code) if _letter_of(one)]
     text = "".join(map(_letter_of, instructions))
@@ -78,7 +81,7 @@ def names_in(code: CodeType) -> Names:
         return [match.start() for match in re.finditer(f"(?={pattern})", text)]
 
     literals = set()
-    for match in re.finditer(r"g[gvl]a*(k)(k|[gvl]a*)?c", text):
+    for match in re.finditer(r"g[gvl](?:a|[gvlk]s)*(k)(k|[gvl]a*)?c", text):
         start, name, count = match.start(), operands[match.start(1)], operands[match.end() - 1]
         if operands[start] in ("getattr", "hasattr") and count == (3 if match[2] else 2):
             literals.add(str(name))  # `getattr(x, "name")` is no more than `x.name`.
@@ -87,23 +90,38 @@ def names_in(code: CodeType) -> Names:
     def named(pattern: str) -> set[str]:
         return {operands[at] for at in starts(pattern)}
 
-    tallies = {at for at in starts(r"[gv]k\+[GV]") if operands[at] == operands[at + 3]}
+    tallies = {
+        at for at in starts(r"[gv]k\+[GV]") if operands[at : at + 2] == [operands[at + 3], 1]
+    }
     tallies |= {at + 3 for at in tallies}
     tallies |= {at for at in starts("[gv]a") if operands[at + 1] in _LOGGING_METHODS}
+    chains = [range(*match.span()) for match in re.finditer("ga+", text)]
+    chained = {at for chain in chains for at in chain}
+    # A template takes attributes with a dot, as in "{0.name}".
+    templates = [
+        operands[at - 1] if text[at - 1] == "k" and not instructions[at].is_jump_target else "{."
+        for at in starts("a")
+        if operands[at] in ("format", "format_map")
+    ]
     return Names(
         globals=named("[gG]"),
         variables=named("[gvGV]"),
         read={operands[at] for at in starts("[gvGV]") if at not in tallies},
-        attributes=named("[aAf]") | literals,
+        attributes={operands[at] for at in starts("[aAf]") if at not in chained} | literals,
+        chains={tuple(operands[at] for at in chain) for chain in chains},
         stored=named("[GVA]"),
         imports=named("i"),
         pairs={(operands[at], operands[at + 1]) for at in starts("[gva][aA]")},
         passed_on=named("[gva](?![aA])|f") | literals,
-        is_reflective="m" in text or not _REFLECTION.isdisjoint(code.co_names),
+        is_reflective="m" in text
+        or not _REFLECTION.isdisjoint(code.co_names)
+        or any(re.search(r"\{[^}:]*\.", str(template)) for template in templates),
     )
 
 
 def _letter_of(instruction: dis.Instruction) -> str:
-    if instruction.opname == "BINARY_OP" and instruction.argrepr == "+=":
-        return "+"
+    if instruction.opname == "BINARY_OP":
+        return {"+=": "+", "[]": "s"}.get(instruction.argrepr, ".")
+    if instruction.opname in ("BUILD_LIST", "BUILD_MAP") and instruction.arg == 0:
+        return "k"
     return _LETTERS.get(instruction.opname, ".")

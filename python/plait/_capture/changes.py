@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import plait.core as mx
+from plait._capture.kinds import arrays_in, members_of
 from plait._capture.places import ABSENT, NONE, Place, Role, path_of, step_to
 from plait.core import _Access as Access
 from plait.core import _Check as Check
@@ -70,10 +71,20 @@ def changes_in(places: list[Place], values: list[Any]) -> Iterator[Change]:
             else:
                 yield from changed
         if place.members is not None:
-            for name, now in list(vars(value).items()):
+            for name, now in list(members_of(value).items()):
                 if name not in place.members and (place.names is None or name in place.names):
                     is_module = place.check == Check.IDENTITY
                     yield Change(index, Access.MEMBER, name, NONE, now, not is_module)
+
+
+def first_rewritten(places: list[Place], values: list[Any], *checks: Check) -> str | None:
+    """The path of a buffer, or of a class, whose content is no longer what it was."""
+    for index, place in enumerate(places):
+        if place.check in checks:
+            read, content = place.expected
+            if read(values[index]) != content:
+                return path_of(places, index)
+    return None
 
 
 def restore(places: list[Place], values: list[Any]) -> None:
@@ -94,16 +105,18 @@ def restore(places: list[Place], values: list[Any]) -> None:
 
 
 def first_write(search: "Search", assigned: list[int]) -> str | None:
-    """The path of something that the function changed, but for filling a closed-over memo."""
+    """The path of something that the function changed, but for adding to a memo."""
     places, values = search.places, search.values
     if assigned:
         return path_of(places, assigned[0])
     for change in changes_in(places, values):
         owner = values[change.owner]
-        if change.access is None and places[change.owner].role == Role.BARE and type(owner) is dict:
-            items = items_of(places, change.owner)
-            if all(owner.get(places[item].key, ABSENT) is values[item] for item in items):
+        if change.access is None and places[change.owner].role >= Role.HELD and type(owner) is dict:
+            old = {places[item].key: values[item] for item in items_of(places, change.owner)}
+            new = [value for key, value in owner.items() if key not in old]
+            is_memo = not any(map(mx._is_traced, arrays_in(new)))
+            if is_memo and all(owner.get(key, ABSENT) is value for key, value in old.items()):
                 continue
         if change.is_writable:
             return change.path(places)
-    return None
+    return first_rewritten(places, values, Check.CONTENT)

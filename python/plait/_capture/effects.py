@@ -8,8 +8,15 @@ from collections.abc import Callable
 from typing import Any
 
 import plait.core as mx
-from plait._capture.changes import changes_in, has_keys, items_of
-from plait._capture.kinds import Facts, arrays_in, facts_of, is_free_function, native_base
+from plait._capture.changes import changes_in, first_rewritten, has_keys, items_of
+from plait._capture.kinds import (
+    Facts,
+    arrays_in,
+    facts_of,
+    is_free_function,
+    members_of,
+    native_base,
+)
 from plait._capture.places import ABSENT, NONE, original_of, path_of, step_to
 from plait._capture.search import Search
 from plait.core import _Access as Access
@@ -69,12 +76,8 @@ class Effects:
                 emptied.add(entry)
                 self.is_reversible = False
                 self._add(Action.WRITE, change.key, [change.owner], change.access)
-        for index, place in enumerate(self._places):
-            if place.check in (Check.CONTENT, Check.CLASS):
-                read, content = place.expected
-                if read(self._values[index]) != content:
-                    path = path_of(self._places, index)
-                    self.why_not_repeatable = f"it writes into {path}, which is no Plait array"
+        if rewritten := first_rewritten(self._places, self._values, Check.CONTENT, Check.CLASS):
+            self.why_not_repeatable = f"it writes into {rewritten}, which is no Plait array"
 
     def _add(
         self,
@@ -107,6 +110,9 @@ class Effects:
             if known[1] != old:
                 self._note_write(value, old, path, is_reversible=False)
             return known[0]
+        if id(value) in self._search.passed_over:
+            self._search.refuse(f"it hands on {mx._describe(value)} that cannot be checked.")
+            return self._add(Action.CONSTANT, value)
         facts = facts_of(value)
         is_plain_function = facts.check == Check.FUNCTION and not (
             value.__closure__
@@ -171,7 +177,7 @@ class Effects:
             olds |= self._places[old].members or {}
         slots = [*facts.slots, *(name for name in facts.links if name == "default_factory")]
         keys = [(Access.ATTRIBUTE, name) for name in slots]
-        keys += [(Access.MEMBER, name) for name in (vars(value) if facts.has_dict else ())]
+        keys += [(Access.MEMBER, name) for name in (members_of(value) if facts.has_dict else ())]
         for access, name in keys:
             if (member := mx._read_place(value, access, name)) is not ABSENT:
                 made = self._make(member, olds.get(name, NONE), path and f"{path}.{name}")

@@ -15,7 +15,7 @@ import threading
 import types
 import weakref
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import plait.core as mx
 from plait._capture.bytecode import is_known_python
@@ -88,7 +88,7 @@ _CHECKS: tuple[tuple[type | tuple[type, ...], Check], ...] = (
 )
 # Their other objects are immutable, but for iterators and buffers.
 _IMMUTABLE_PACKAGES = {
-    *("_abc", "_collections", "collections", "datetime", "decimal", "nanobind", "numpy"),
+    *("_abc", "_collections", "collections", "datetime", "nanobind", "numpy"),
     *("operator", "plait", "re", "types", "typing"),
 }
 # Their native functions depend on their arguments alone, but for those in the next two.
@@ -104,8 +104,21 @@ _OUTSIDE_WORLD = {
 }
 _PLAIT_OUTSIDE_WORLD = ("export", "get", "import_", "load", "reset_", "save", "set_", "update")
 # Libraries use these harmlessly. In the user's hands they reach what no name leads to.
-_UNSEEN = {"__import__", "_getframe", "eval", "exec", "globals", "id", "import_module"}
-_REFLECTION = (getattr, hasattr, setattr, delattr, vars, dir)
+_UNSEEN = {
+    *("builtins.__import__", "builtins.eval", "builtins.exec", "builtins.globals", "builtins.id"),
+    *("_thread.get_ident", "importlib.import_module", "sys._getframe", "threading.current_thread"),
+    "decimal.Decimal",
+}
+_REFLECTION = (
+    getattr,
+    hasattr,
+    setattr,
+    delattr,
+    vars,
+    dir,
+    dataclasses.asdict,
+    dataclasses.astuple,
+)
 _REFLECTING_CLASSES = (operator.attrgetter, operator.methodcaller)
 _REFLECTING_MODULES = {"_pickle", "copy", "inspect", "pickle", "pprint", "string"}
 
@@ -170,6 +183,11 @@ def _check_of_unlisted(value: object) -> Check:
     return Check.VALUE if is_immutable and not has_state else Check.TYPE
 
 
+def members_of(value: object) -> dict[str, Any]:
+    """`vars`, past any `__getattribute__` of the value's class."""
+    return cast(dict[str, Any], object.__getattribute__(value, "__dict__"))
+
+
 def native_base(cls: type) -> Any:
     """The nearest base that is not written in Python."""
     return next(base for base in cls.__mro__ if not is_written_in_python(base))
@@ -185,10 +203,10 @@ def _package_of(definition: object) -> str:
     return str(getattr(definition, "__module__", None)).partition(".")[0]
 
 
-def is_free_function(value: object) -> bool:
+def is_free_function(value: Any) -> bool:
     """Whether it is a native function that is bound to no instance."""
-    if isinstance(value, types.BuiltinFunctionType):
-        return isinstance(value.__self__, types.ModuleType | type | None)
+    if issubclass(type(value), types.BuiltinFunctionType):
+        return issubclass(type(value.__self__), types.ModuleType | type | None)
     return type(value) is type(mx.add)
 
 
@@ -213,8 +231,8 @@ def uses_outside_world(native: Any) -> bool:
     owner, name = getattr(native, "__self__", None), native.__name__
     if type(native) is type(mx.add):
         return bool(name.startswith(_PLAIT_OUTSIDE_WORLD))
-    if owner is not None and not isinstance(owner, types.ModuleType):
-        native = native_base(owner if isinstance(owner, type) else type(owner))
+    if not issubclass(type(owner), types.ModuleType | None):
+        native = native_base(cast(type, owner) if issubclass(type(owner), type) else type(owner))
     is_pure = _package_of(native) in _PURE_PACKAGES or name == "fspath" or is_stream(owner)
     return not is_pure or name in _OUTSIDE_WORLD
 
@@ -222,7 +240,7 @@ def uses_outside_world(native: Any) -> bool:
 def is_opaque_code(code: Any) -> bool:
     """Whether what a function or class gives may change though all that it leads to does not."""
     module = str(getattr(code, "__module__", None))
-    if module in ("builtins", "sys", "importlib") and code.__name__ in _UNSEEN:
+    if f"{module}.{code.__name__}" in _UNSEEN:
         return True
     return module.startswith("numpy.random") or (
         is_free_function(code) and uses_outside_world(code)
@@ -233,7 +251,15 @@ def is_reflection(value: Any) -> bool:
     """Whether whoever has this callable can use attributes without naming them."""
     if is_free_function(value) or type(value) is types.FunctionType:
         return value in _REFLECTION or value.__module__ in _REFLECTING_MODULES
-    return any(value is cls or type(value) is cls for cls in _REFLECTING_CLASSES)
+    is_protocol = issubclass(type(value), type) and vars(value).get("_is_runtime_protocol", False)
+    return is_protocol or any(value is cls or type(value) is cls for cls in _REFLECTING_CLASSES)
+
+
+def logging_levels(root: logging.RootLogger) -> str:
+    """All that decides which messages are logged."""
+    loggers = {"": root, **root.manager.loggerDict}.items()
+    levels = [(name, level) for name, logger in loggers if (level := getattr(logger, "level", 0))]
+    return repr((root.manager.disable, levels))
 
 
 def view_of(value: Any) -> memoryview | None:
@@ -265,7 +291,7 @@ def arrays_in(root: object) -> Iterator[mx.array]:
         elif facts.check in (Check.TUPLE, Check.CONTAINER):
             pending += mx._read_items(value)[1]
         if facts.has_dict and facts.check != Check.FUNCTION:
-            pending += vars(value).values()
+            pending += members_of(value).values()
         pending += (getattr(value, name, None) for name in facts.slots)
 
 

@@ -5,6 +5,7 @@ Code that never runs reads nothing, so only the variables of code that does are 
 
 import collections
 import importlib.util
+import logging
 import sys
 import types
 from collections.abc import Callable
@@ -44,12 +45,15 @@ class Search(Walk):
         # The modules that go by each name, and the attributes that code takes from that name.
         self._modules: dict[str, list[int]] = collections.defaultdict(list)
         self._taken: dict[str, set[str]] = collections.defaultdict(set)
-        self._logs: dict[int, tuple[Any, int]] = {}
+        # What each variable held, before the code that only counts it up or logs to it ran.
+        self._counters: dict[tuple[int, object], object] = {}
         self._is_finished = False
         names = ("the list of arguments", "the list of keywords", "inputs", "outputs")
         for root, name in zip(roots, names, strict=False):
             self._add(NONE, Access.ITEM, None, root, Role.GIVEN, name)
         self._add(NONE, Access.ITEM, None, roots[FUNCTION], Role.BARE, name_of(roots[FUNCTION]))
+        for name in ("getEffectiveLevel", "isEnabledFor", "level"):
+            self._spelt_out.once_named(name, self._add_logging_levels)
         self._visit_new_places()
 
     def probe(self) -> None:
@@ -60,7 +64,7 @@ class Search(Walk):
         self._ran.append((code, scope))
         origin = origin_of(scope)
         if code is with_items.__code__:  # A transform copies a module, with all its attributes.
-            self._attributes.add_all()
+            self._copying.add_all()
             self._visit_new_places()
         if origin == Origin.IGNORED:
             return True
@@ -76,12 +80,18 @@ class Search(Walk):
         self._running.add([id(code)])
         if origin != Origin.TRUSTED:
             self._follow_globals(names, scope, origin)
+        attributes = sorted(
+            names.attributes.union(*(_past_modules(c, scope) for c in names.chains))
+        )
         if origin == Origin.USER:
-            self._user_attributes.add(sorted(names.attributes))
-            self._spelt_out.add(sorted(names.attributes))
+            self._context = (
+                f" (through {code.co_name}, at {code.co_filename}:{code.co_firstlineno})"
+            )
+            self._user_attributes.add(attributes)
+            self._spelt_out.add(attributes)
             if names.is_reflective:
                 self._reflect()
-        self._attributes.add(sorted(names.attributes))
+        self._attributes.add(attributes)
         self._visit_new_places()
         return False
 
@@ -108,13 +118,24 @@ class Search(Walk):
                     place.is_writable &= name in self._stored
 
     def _reflect(self) -> None:
+        if not self._user_attributes.has_all:
+            self._context = self._context.replace("(through", "(by reflection in")
         self._user_attributes.add_all()
         self._attributes.add_all()
 
+    def _read(self, owner: int, access: Access, key: object, role: Role, name: str = "") -> int:
+        index = super()._read(owner, access, key, role, name)
+        holder = (
+            kinds.members_of(self.values[owner]) if access == Access.MEMBER else self.values[owner]
+        )
+        self.values[index] = self._counters.get((id(holder), key), self.values[index])
+        return index
+
+    def _add_logging_levels(self) -> None:
+        root = self._add(NONE, Access.FIXED, logging.root, logging.root, Role.HELD, "a log's level")
+        self._add_link(root, kinds.logging_levels, Role.HELD)
+
     def _visit(self, index: int, place: Place, value: Any) -> None:
-        log, length = self._logs.get(id(value), ((), 0))
-        if len(log) != length:
-            self._refuse_tally(path_of(self.places, index))
         super()._visit(index, place, value)
         if index in (ARGUMENTS, KEYWORDS):
             self._name_arguments(place, is_positional=index == ARGUMENTS)
@@ -123,6 +144,8 @@ class Search(Walk):
         if place.check == Check.FUNCTION:
             self._known_code.add(id(value.__code__))
             self._running.once_named(id(value.__code__), self._open_function, index)
+            for name in ("__name__", "__qualname__"):
+                self._spelt_out.once_named(name, self._add_link, index, name, Role.HELD)
         elif place.check == Check.TUPLE and place.access == Access.ATTRIBUTE:
             if place.key == "__closure__":
                 self._open_closure(place)
@@ -175,23 +198,21 @@ class Search(Walk):
         """Adds a variable, unless code only counts it up or logs to it, as people count traces."""
         key = name if access == Access.VARIABLE else "cell_contents"
         before: Any = mx._read_place(self.values[owner], access, key)
-        is_log = type(before) in (list, set, collections.deque)
+        entry = (id(self.values[owner]), key)
 
         def add() -> None:
-            if (entry := (id(self.values[owner]), key)) not in self._entries:
+            if entry not in self._entries:
                 self._entries.add(entry)
-                if self.values[self._read(owner, access, key, role, name)] is not before:
-                    self._refuse_tally(name)
+                self._read(owner, access, key, role, name)
 
-        if is_log or type(before) in (int, float):
-            if is_log and (id(scope), name) not in self._read_variables.names:
-                self._logs.setdefault(id(before), (before, len(before)))
-            self._read_variables.once_named((id(scope), name), add)
-        else:
-            add()
-
-    def _refuse_tally(self, path: str) -> None:
-        self.refuse(f"it changes the closed-over variable {path}, and then reads it. {WAY_OUT}")
+        if (id(scope), name) in self._read_variables.names:
+            return add()
+        if type(before) in (list, set, collections.deque):
+            self._logs.setdefault(id(before), mx._read_items(before))
+        elif type(before) is not int:
+            return add()
+        self._counters.setdefault(entry, before)
+        self._read_variables.once_named((id(scope), name), add)
 
     def _place_of_scope(self, scope: Scope) -> int:
         if id(scope) not in self._scopes:
@@ -226,3 +247,11 @@ class Search(Walk):
         first = self.place_of(self.values[index])
         if self.places[first].members is None:
             self._open_members(first, Role.HELD, self._user_attributes, is_whole=False)
+
+
+def _past_modules(chain: tuple[str, ...], scope: Scope) -> tuple[str, ...]:
+    """The chain's attributes that no module owns: `nn.losses` says nothing of `self.losses`."""
+    value, rest = scope.get(chain[0]), chain[1:]
+    while rest and type(value) is types.ModuleType:
+        value, rest = vars(value).get(rest[0]), rest[1:]
+    return rest

@@ -15,7 +15,7 @@ from plait.core import _Check as Check
 # Checking more than this would cost each call about as much as a small plan takes to run.
 MOST_ITEMS = 1 << 15
 MOST_BYTES = 1 << 20
-WAY_OUT = "Use it outside the function, and pass what is needed as an argument that is an array."
+WAY_OUT = "Use it outside the function, and pass any result in as an array."
 
 _NATIVE_METHOD = type(vars(mx.array)["sum"])
 _METHODS = {types.FunctionType, property, staticmethod, _NATIVE_METHOD}
@@ -59,16 +59,22 @@ class Walk:
         self.values: list[Any] = []
         #: The position of each array's place among the inputs of the plan.
         self.inputs: dict[int, int] = {}
+        #: The `id` of each attribute that cannot be guarded, in an object that may be copied whole.
+        self.passed_over: set[int] = set()
         self.refuse = refuse
+        self._context = ""  # For messages: the code whose names are being followed.
         self._add_array = add_array
         # A library names attributes of its own classes, so a user's `self.step` is not among them.
         self._user_attributes, self._attributes = Mentions(), Mentions()
         self._spelt_out = Mentions()  # The user's attributes, whatever reflection there is.
+        self._copying = Mentions()  # It has all once a transform has copied a module.
+        #: What each log had in it, before the code that only appends to it ran.
+        self._logs: dict[int, tuple[list[Any], list[Any]]] = {}
         self._visited = 0
         self._item_count = 0
         self._first_places: dict[int, int] = {}
         self._instantiated: set[type] = set()
-        self._classes: list[tuple[Place, dict[str, object], Mentions]] = []
+        self._classes: list[tuple[int, dict[str, object], Mentions]] = []
 
     def place_of(self, value: object) -> int:
         """The first place that holds this very object, if it is mutable and was found."""
@@ -113,7 +119,8 @@ class Walk:
             self._add_fixed(place.cls, place.cls.__name__)
         if problem := self._problem_with(value, place.role):
             place.check = Check.TYPE
-            return self.refuse(f"it can reach {path_of(self.places, index)}, {problem}. {WAY_OUT}")
+            path = path_of(self.places, index)
+            return self.refuse(f"it can reach {path}, {problem}{self._context}. {WAY_OUT}")
         if facts.check == Check.TYPE or kinds.is_free_function(value):
             place.expected = value
             return
@@ -181,7 +188,7 @@ class Walk:
             original.name, original.root = path_of(self.places, index), place.root
 
     def _open_container(self, index: int, container: Any, role: Role) -> None:
-        keys, items = mx._read_items(container)
+        keys, items = self._logs.get(id(container)) or mx._read_items(container)
         self.places[index].first_item, self.places[index].item_count = len(self.places), len(items)
         self._item_count += len(items) if role >= Role.HELD else 0
         for key, item in zip(keys, items, strict=True):
@@ -200,20 +207,31 @@ class Walk:
         self.places[owner].links += (index,)
 
     def _open_members(self, index: int, role: Role, mentions: Mentions, *, is_whole: bool) -> None:
-        place, entries = self.places[index], dict(vars(self.values[index]))
+        place, entries = self.places[index], dict(kinds.members_of(self.values[index]))
         members = place.members = dict.fromkeys(entries, NONE)
-        place.names = None if is_whole else mentions.names
-        is_module = isinstance(self.values[index], types.ModuleType)
+        place.names = mentions.names
+        is_module = issubclass(place.cls, types.ModuleType)
         is_plait_module = is_module and str(entries.get("__name__")).partition(".")[0] == "plait"
 
         def add(name: str) -> None:
-            members[name] = self._read(index, Access.MEMBER, name, role)
+            if members[name] == NONE:
+                members[name] = self._read(index, Access.MEMBER, name, role)
 
+        def add_all_that_can_be() -> None:
+            """What it holds for other code to use, such as a data loader, is no obstacle."""
+            place.names = None
+            for name, value in entries.items():
+                if self._problem_with(value, role):
+                    self.passed_over.add(id(value))
+                else:
+                    add(name)
+
+        if is_whole:
+            add_all_that_can_be()
+        elif issubclass(place.cls, dict):
+            self._copying.once_named(None, add_all_that_can_be)
         for name, value in entries.items():
-            # What a record holds for other code to use, such as a data loader, is no obstacle.
-            if is_whole and not self._problem_with(value, role):
-                add(name)
-            elif is_plait_module and (
+            if is_plait_module and (
                 name.startswith("_")
                 or isinstance(value, types.ModuleType)
                 or self._problem_with(value, role)
@@ -230,7 +248,7 @@ class Walk:
         entries = dict(vars(cls))
         mentions = self._mentions_for(origin_of_bases(cls.__mro__[:-1]))
         place.expected = cls.__mro__
-        self._classes.append((place, entries, mentions))
+        self._classes.append((index, entries, mentions))
         for base in cls.__mro__[1:-1]:
             self._add_fixed(base, base.__name__)
         for name, member in entries.items():
@@ -245,11 +263,15 @@ class Walk:
 
     def _settle_names(self) -> None:
         """Completes the guards that depend on all the names of the code that ran."""
-        for place, entries, mentions in self._classes:
+        for index, entries, mentions in self._classes:
+            place = self.places[index]
+            for name in sorted(vars(self.values[index]).keys() - entries.keys()):
+                new = self._add(index, Access.CLASS_MEMBER, name, ABSENT, Role.HELD)
+                self.places[new].check = Check.ABSENT
             names = None if mentions.has_all else mentions.names
             outline = functools.partial(_outline_of_class, names)
             place.expected = (outline, (place.expected, _outline(names, entries)))
-        for mentions in (self._user_attributes, self._attributes, self._spelt_out):
+        for mentions in (self._user_attributes, self._attributes, self._spelt_out, self._copying):
             for place in self.places if mentions.has_all else ():
                 place.names = None if place.names is mentions.names else place.names
             mentions.waiting.clear()
