@@ -35,8 +35,8 @@ namespace {
 /// The first trace imports these. If another thread were doing so at a fork, the child would wait
 /// for that import for ever.
 void finish_late_imports() {
-  for (const char* name : {"plait._capture.branches", "plait._capture.effects",
-                           "plait._capture.module_copies", "plait._capture.wrapping"}) {
+  for (const char* name : {"plait._transforms.branches", "plait._capture.effects",
+                           "plait._transforms.module_copies", "plait._transforms.wrapping"}) {
     nb::module_::import_(name);
   }
 }

@@ -253,7 +253,7 @@ def test_new_closure_of_the_same_code_needs_no_trace():
 @pytest.mark.parametrize("make", [lambda x: lambda: x + 1, lambda x: iter([x + 1]).__next__])
 def test_new_closure_or_iterator_in_the_result_is_new_on_every_call(make):
     compiled = mx.compile(make)
-    with pytest.warns(mx.CompileWarning, match="returns a new"):
+    with pytest.warns(mx.CompileWarning, match="it returns"):
         assert [compiled(mx.array(n))().item() for n in range(3)] == [1, 2, 3]
 
 

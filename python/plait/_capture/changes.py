@@ -1,16 +1,14 @@
 """The differences between what places held and what they hold now, and undoing them."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import plait.core as mx
 from plait._capture.kinds import arrays_in, members_of
 from plait._capture.places import ABSENT, NONE, Place, Role, path_of, step_to
+from plait._capture.search import Search
 from plait.core import _Access as Access
 from plait.core import _Check as Check
-
-if TYPE_CHECKING:
-    from plait._capture.search import Search
 
 
 class Change(NamedTuple):
@@ -64,12 +62,9 @@ def changes_in(places: list[Place], values: list[Any]) -> Iterator[Change]:
             keys, items = mx._read_items(value)
             pairs = zip(items_of(places, index), items, strict=False)
             changed = [change for item, now in pairs for change in compare(item, now)]
-            if not has_keys(places, index, keys) or (
-                changed and not isinstance(value, list | dict)
-            ):
-                yield Change(index, None)
-            else:
-                yield from changed
+            is_indexed = isinstance(value, list | dict)
+            is_refilled = not has_keys(places, index, keys) or (changed and not is_indexed)
+            yield from [Change(index, None)] if is_refilled else changed
         if place.members is not None:
             for name, now in list(members_of(value).items()):
                 if name not in place.members and (place.names is None or name in place.names):
@@ -96,15 +91,10 @@ def restore(places: list[Place], values: list[Any]) -> None:
             mx._write_items(owner, [places[at].key for at in items], [values[at] for at in items])
         elif change.is_writable:
             before = ABSENT if change.place == NONE else values[change.place]
-            # One variable may be reached both as a global and as an attribute of its module.
-            if (
-                before is not ABSENT
-                or mx._read_place(owner, change.access, change.key) is not ABSENT
-            ):
-                mx._write_place(owner, change.access, change.key, before)
+            mx._write_place(owner, change.access, change.key, before)
 
 
-def first_write(search: "Search", assigned: list[int]) -> str | None:
+def first_write(search: Search, assigned: list[int]) -> str | None:
     """The path of something that the function changed, but for adding to a memo."""
     places, values = search.places, search.values
     if assigned:

@@ -8,15 +8,8 @@ from collections.abc import Callable
 from typing import Any
 
 import plait.core as mx
+from plait._capture import kinds
 from plait._capture.changes import changes_in, first_rewritten, has_keys, items_of
-from plait._capture.kinds import (
-    Facts,
-    arrays_in,
-    facts_of,
-    is_free_function,
-    members_of,
-    native_base,
-)
 from plait._capture.places import ABSENT, NONE, original_of, path_of, step_to
 from plait._capture.search import Search
 from plait.core import _Access as Access
@@ -38,7 +31,7 @@ class Effects:
     """
 
     def __init__(self, search: Search, assigned: list[int], result: object) -> None:
-        self.steps: list[tuple[Action, object, list[int], Access]] = []
+        self.steps: list[tuple[Action, object, tuple[int, ...]]] = []
         self.outputs: list[mx.array] = []
         #: For each output, the input of the same type that it replaces.
         self.previous: list[int | None] = []
@@ -51,7 +44,7 @@ class Effects:
         self._made: dict[int, tuple[int, int]] = {}
         for place in assigned:
             self._add_output(self._values[place], place, path_of(self._places, place))
-            self._add(Action.ASSIGN, operands=[place])
+            self._add(Action.ASSIGN, None, place)
         self._record_changes()
         self.result = self._make(result, NONE, "")
         # What the function replaces is its state, which it must never get an old value of.
@@ -60,41 +53,32 @@ class Effects:
             self._places[place].keeps_last_fit &= id(self._values[place]) not in written
 
     def _record_changes(self) -> None:
-        emptied = set()
         for change in changes_in(self._places, self._values):
             owner, path = self._values[change.owner], change.path(self._places)
             if change.access is None:
                 self._fill(change.owner, owner, change.owner, path)
             elif not change.is_writable:
                 self.why_not_repeatable = f"{path} changed while it ran"
-                if any(map(mx._is_traced, arrays_in(change.value))):
+                if any(map(mx._is_traced, kinds.arrays_in(change.value))):
                     self._search.refuse(f"it leaves a traced array in {path}. Make it beforehand.")
             elif change.value is not ABSENT:
-                operands = [change.owner, self._make(change.value, change.place, path)]
-                self._add(Action.WRITE, change.key, operands, change.access)
-            elif (entry := (id(getattr(owner, "__dict__", owner)), change.key)) not in emptied:
-                emptied.add(entry)
+                made = self._make(change.value, change.place, path)
+                self._add(Action.WRITE, (change.access, change.key), change.owner, made)
+            else:
                 self.is_reversible = False
-                self._add(Action.WRITE, change.key, [change.owner], change.access)
+                self._add(Action.WRITE, (change.access, change.key), change.owner)
         if rewritten := first_rewritten(self._places, self._values, Check.CONTENT, Check.CLASS):
             self.why_not_repeatable = f"it writes into {rewritten}, which is no Plait array"
 
-    def _add(
-        self,
-        action: Action,
-        argument: object = None,
-        operands: list[int] | None = None,
-        access: Access = Access.ITEM,
-    ) -> int:
-        self.steps.append((action, argument, operands or [], access))
+    def _add(self, action: Action, argument: object, *operands: int) -> int:
+        self.steps.append((action, argument, operands))
         return len(self._places) + len(self.steps) - 1
 
     def _add_output(self, array: mx.array, old: int, path: str) -> None:
-        replaces = old in self._search.inputs and self._places[old].expected[0] == mx._describe(
-            array
-        )
+        position = self._search.inputs.get(old)
+        replaces = position is not None and self._places[old].expected[0] == mx._describe(array)
         self.outputs.append(array)
-        self.previous.append(self._search.inputs[old] if replaces else None)
+        self.previous.append(position if replaces else None)
         self._note_write(array, old, path, is_reversible=replaces)
 
     def _note_write(self, value: object, old: int, path: str, *, is_reversible: bool) -> None:
@@ -110,46 +94,38 @@ class Effects:
             if known[1] != old:
                 self._note_write(value, old, path, is_reversible=False)
             return known[0]
-        if id(value) in self._search.passed_over:
-            self._search.refuse(f"it hands on {mx._describe(value)} that cannot be checked.")
-            return self._add(Action.CONSTANT, value)
-        facts = facts_of(value)
-        is_plain_function = facts.check == Check.FUNCTION and not (
-            value.__closure__
-            or any(True for _ in arrays_in([value.__defaults__, value.__kwdefaults__]))
-        )
+        facts, cls = kinds.facts_of(value), type(value)
+        base = None if id(value) in self._search.passed_over else kinds.native_base(cls)
         if facts.check == Check.ARRAY:
             self._add_output(value, old, path)
-            made = self._add(Action.OUTPUT)
-        elif facts.check == Check.TUPLE:
-            made = self._add(Action.TUPLE, type(value), self._make_items(value, old, path))
-        elif type(value) is frozenset:
-            items = self._add(Action.TUPLE, tuple, self._make_items(value, old, path))
-            return self._add(Action.CALL, frozenset, [items])
-        elif native_base(type(value)) in _FILLABLE and facts.check in (
-            Check.CONTAINER,
-            Check.OBJECT,
-        ):
+            made = self._add(Action.OUTPUT, None)
+        elif base is tuple or base is frozenset:
+            maker = cls if cls is base else functools.partial(base.__new__, cls)
+            made = self._add(Action.CALL, maker, *self._make_items(value, old, path))
+        elif base in _FILLABLE and facts.check in (Check.CONTAINER, Check.OBJECT):
             made = self._add(Action.CALL, _blank_maker(value))
         else:
-            if old == NONE or not mx._same_value(self._values[old], value):
-                self._note_write(value, old, path, is_reversible=False)
-            if facts.check == Check.CONTENT:
-                return self._add(
-                    Action.CALL, functools.partial(copy.deepcopy, copy.deepcopy(value))
-                )
-            is_constant = facts.check in (Check.VALUE, Check.IDENTITY, Check.CLASS)
-            if not (is_constant or is_plain_function or is_free_function(value)):
-                verb = f"stores in {path}" if path else "returns"
-                self._search.refuse(
-                    f"it {verb} a new {type(value).__name__}, which a plan cannot make again."
-                )
-            return self._add(Action.CONSTANT, value)
+            return self._make_leaf(value, old, path)
         self._made[id(value)] = (made, old)
-        if facts.check == Check.CONTAINER:
+        if facts.check == Check.CONTAINER and base is not frozenset:
             self._fill(made, value, old, path)
-        self._set_attributes(made, value, facts, old, path)
+        self._set_attributes(made, value, old, path)
         return made
+
+    def _make_leaf(self, value: Any, old: int, path: str) -> int:
+        if old == NONE or not mx._same_value(self._values[old], value):
+            self._note_write(value, old, path, is_reversible=False)
+        check = kinds.facts_of(value).check
+        if check == Check.CONTENT and id(value) not in self._search.passed_over:
+            return self._add(Action.CALL, functools.partial(copy.deepcopy, copy.deepcopy(value)))
+        if check == Check.FUNCTION and not value.__closure__:
+            is_constant = not list(kinds.arrays_in([value.__defaults__, value.__kwdefaults__]))
+        else:
+            is_constant = check in (Check.VALUE, Check.IDENTITY, Check.CLASS)
+        if not (is_constant or kinds.is_free_function(value)):
+            verb = f"stores in {path}" if path else "returns"
+            self._search.refuse(f"it {verb} {mx._describe(value)} that a plan cannot make again.")
+        return self._add(Action.CONSTANT, value)
 
     def _make_items(self, container: Any, old: int, path: str) -> list[int]:
         keys, items = mx._read_items(container)
@@ -166,22 +142,22 @@ class Effects:
     def _fill(self, target: int, container: Any, old: int, path: str) -> None:
         keys = mx._read_items(container)[0]
         for key in keys:
-            if facts_of(key).check in (Check.OBJECT, Check.FUNCTION, Check.ARRAY):
+            if kinds.facts_of(key).check in (Check.OBJECT, Check.FUNCTION, Check.ARRAY):
                 self.why_not_repeatable = f"it makes a dict whose key is {mx._describe(key)}"
-        self._add(Action.FILL, keys, [target, *self._make_items(container, old, path)])
+        self._add(Action.FILL, keys, target, *self._make_items(container, old, path))
 
-    def _set_attributes(self, target: int, value: Any, facts: Facts, old: int, path: str) -> None:
-        olds = {}
+    def _set_attributes(self, target: int, value: Any, old: int, path: str) -> None:
+        facts, olds = kinds.facts_of(value), {}
         if old != NONE:
             olds = {self._places[at].key: at for at in self._places[old].links}
             olds |= self._places[old].members or {}
         slots = [*facts.slots, *(name for name in facts.links if name == "default_factory")]
-        keys = [(Access.ATTRIBUTE, name) for name in slots]
-        keys += [(Access.MEMBER, name) for name in (members_of(value) if facts.has_dict else ())]
-        for access, name in keys:
+        members = kinds.members_of(value) if facts.has_dict else {}
+        for name in (*slots, *members):
+            access = Access.ATTRIBUTE if name in slots else Access.MEMBER
             if (member := mx._read_place(value, access, name)) is not ABSENT:
                 made = self._make(member, olds.get(name, NONE), path and f"{path}.{name}")
-                self._add(Action.WRITE, name, [target, made], access)
+                self._add(Action.WRITE, (access, name), target, made)
 
 
 def _blank_maker(container: Any) -> Callable[[], object]:
@@ -189,4 +165,4 @@ def _blank_maker(container: Any) -> Callable[[], object]:
     cls: Any = type(container)
     if isinstance(container, collections.deque):
         return functools.partial(cls, (), container.maxlen)
-    return cls if cls in _FILLABLE else functools.partial(native_base(cls).__new__, cls)
+    return cls if cls in _FILLABLE else functools.partial(kinds.native_base(cls).__new__, cls)

@@ -78,11 +78,8 @@ _CHECKS: tuple[tuple[type | tuple[type, ...], Check], ...] = (
     (tuple, Check.TUPLE),
     ((list, dict, set, frozenset, collections.deque), Check.CONTAINER),
     (tuple(_LINKS), Check.OBJECT),
-    (
-        (types.NoneType, int, float, complex, str, bytes, range, slice, pathlib.PurePath),
-        Check.VALUE,
-    ),
-    ((types.EllipsisType, types.NotImplementedType, types.CodeType), Check.VALUE),
+    ((int, float, complex, str, bytes, range, slice, pathlib.PurePath), Check.VALUE),
+    ((types.NoneType, types.EllipsisType, types.NotImplementedType, types.CodeType), Check.VALUE),
     ((types.MemberDescriptorType, types.GetSetDescriptorType), Check.VALUE),
     ((types.MethodDescriptorType, types.WrapperDescriptorType), Check.VALUE),
 )
@@ -109,16 +106,8 @@ _UNSEEN = {
     *("_thread.get_ident", "importlib.import_module", "sys._getframe", "threading.current_thread"),
     "decimal.Decimal",
 }
-_REFLECTION = (
-    getattr,
-    hasattr,
-    setattr,
-    delattr,
-    vars,
-    dir,
-    dataclasses.asdict,
-    dataclasses.astuple,
-)
+_REFLECTION: set[object] = {getattr, hasattr, setattr, delattr, vars, dir}
+_REFLECTION |= {dataclasses.asdict, dataclasses.astuple}
 _REFLECTING_CLASSES = (operator.attrgetter, operator.methodcaller)
 _REFLECTING_MODULES = {"_pickle", "copy", "inspect", "pickle", "pprint", "string"}
 

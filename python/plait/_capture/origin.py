@@ -61,7 +61,7 @@ def _origin_of(name: str, filename: str) -> Origin:
     package = name.partition(".")[0]
     if name.startswith(("importlib._bootstrap", "_frozen_importlib")):
         return Origin.IGNORED  # A module that is new makes the next call trace again.
-    if name.startswith("plait._capture."):
+    if name.startswith(("plait._capture.", "plait._transforms.")):
         # A wrapper goes on to call the user's function.
         return Origin.TRUSTED if name.endswith(".wrapping") else Origin.IGNORED
     # A user's own `token.py` has a standard name, but not a standard place.

@@ -13,12 +13,12 @@ from typing import Any
 
 import plait.core as mx
 from plait._capture import kinds
-from plait._capture.branches import with_items
 from plait._capture.bytecode import Names, names_in
 from plait._capture.origin import Origin, origin_of
 from plait._capture.places import ARGUMENTS, FUNCTION, KEYWORDS, NONE, Place, Role, path_of
 from plait._capture.walk import WAY_OUT, Mentions, Walk
-from plait._capture.wrapping import name_of, parameters_of
+from plait._transforms.branches import with_items
+from plait._transforms.wrapping import name_of, parameters_of
 from plait.core import _Access as Access
 from plait.core import _Check as Check
 
@@ -138,7 +138,7 @@ class Search(Walk):
     def _visit(self, index: int, place: Place, value: Any) -> None:
         super()._visit(index, place, value)
         if index in (ARGUMENTS, KEYWORDS):
-            self._name_arguments(place, is_positional=index == ARGUMENTS)
+            self._name_arguments(place)
         if callable(value) and kinds.is_reflection(value):
             self._reflect()
         if place.check == Check.FUNCTION:
@@ -152,14 +152,10 @@ class Search(Walk):
         elif issubclass(place.cls, types.ModuleType):
             self._open_module(index, place)
 
-    def _name_arguments(self, root: Place, *, is_positional: bool) -> None:
-        parameters = parameters_of(self.values[FUNCTION]) if is_positional else []
+    def _name_arguments(self, root: Place) -> None:
+        parameters = parameters_of(self.values[FUNCTION]) if root.cls is tuple else []
         for place in self.places[root.first_item : root.first_item + root.item_count]:
-            name = (
-                parameters[place.key]
-                if is_positional and place.key < len(parameters)
-                else place.key
-            )
+            name = dict(enumerate(parameters)).get(place.key, place.key)
             place.name = "self" if name == "self" else f"argument {name}"
 
     def _open_function(self, index: int) -> None:

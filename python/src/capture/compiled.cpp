@@ -15,19 +15,6 @@ namespace {
 /// may see.
 Turns& state_turns = Turns::make();
 
-/// Runs work, and puts the state and the random key back if it throws.
-template <class Work>
-nb::object or_restore(const Key& key, const Reading& reading, const Work& work) {
-  const std::optional<Array> random = is_staging() ? std::nullopt : std::optional(global_key());
-  try {
-    return work();
-  } catch (...) {
-    key.restore(reading);
-    if (random) set_global_key(*random);
-    throw;
-  }
-}
-
 }  // namespace
 
 Compiled::Compiled(nb::object function, nb::object state, bool shapeless, bool strict)
@@ -58,12 +45,19 @@ nb::object Compiled::call(const nb::tuple& args, const nb::dict& kwargs) {
     note_trace(roots);
     return trace(roots);
   }
-  if (!entry->specialization) {
-    turn.unlock();
-    return or_restore(entry->key, reading, plain);
+  if (entry->specialization) {
+    report_misfits(*entry, reading);
+    return run(*entry, reading);
   }
-  report_misfits(*entry, reading);
-  return run(*entry, reading);
+  turn.unlock();
+  const std::optional<Array> random = is_staging() ? std::nullopt : std::optional(global_key());
+  try {
+    return plain();
+  } catch (...) {
+    entry->key.restore(reading);
+    if (random) set_global_key(*random);
+    throw;
+  }
 }
 
 std::shared_ptr<const Compiled::Entry> Compiled::find(const Roots& roots, Reading& reading) {

@@ -7,8 +7,12 @@ Effects::Effects(nb::handle recorded)
     : recorded_steps_(recorded.attr("steps")),
       result_(nb::cast<std::size_t>(recorded.attr("result"))) {
   for (const nb::handle step : recorded_steps_) {
-    steps_.push_back({nb::cast<Action>(step[0]), nb::object(step[1]),
-                      nb::cast<std::vector<std::size_t>>(step[2]), nb::cast<Access>(step[3])});
+    const auto action = nb::cast<Action>(step[0]);
+    const nb::object object = step[1];
+    const bool is_write = action == Action::Write;
+    steps_.push_back({action, is_write ? nb::object(object[1]) : object,
+                      nb::cast<std::vector<std::size_t>>(step[2]),
+                      is_write ? nb::cast<Access>(object[0]) : Access::Item});
   }
 }
 
@@ -25,8 +29,7 @@ nb::object Effects::apply(Objects& objects, const Arrays& outputs) const {
     switch (action) {
       case Action::Constant: made = nb::borrow(object); break;
       case Action::Output: made = nb::cast(*output++, nb::rv_policy::copy); break;
-      case Action::Call: made = operands.empty() ? object() : object(*operands_from(0)); break;
-      case Action::Tuple: made = make_tuple_of(object, operands_from(0)); break;
+      case Action::Call: made = operands.empty() ? object() : object(operands_from(0)); break;
       case Action::Write:
         write_place(objects[operands[0]], access, object,
                     operands.size() > 1 ? objects[operands[1]] : nb::handle());

@@ -7,15 +7,14 @@
 
 namespace plait::python {
 
-/// The first four make an object, and the others change their first operand.
+/// The first three make an object, and the others change their first operand.
 enum class Action : std::uint8_t {
   Constant,  ///< The step's object.
   Output,    ///< The next output of the plan.
-  Call,      ///< What the step's object gives for the operands.
-  Tuple,     ///< The operands, in a tuple of the class that is the step's object.
-  Write,     ///< The place whose key is the step's object gets the second operand, or is emptied.
-  Fill,      ///< The other operands become the items, under the keys that are the step's object.
-  Assign,    ///< The array stands for the next output.
+  Call,      ///< What the step's object gives for a list of the operands, if there are any.
+  Write,  ///< The step's object is an access and a key. That place gets the second operand, if any.
+  Fill,   ///< The other operands become the items, under the keys that are the step's object.
+  Assign,  ///< The array stands for the next output.
 };
 
 class Effects {

@@ -83,8 +83,6 @@ Key::Key(nb::list places, const Arrays& arrays) : places_(std::move(places)) {
     distinct_count_ += guard.check >= Check::Container ? 1 : 0;
     guards_.push_back(guard);
   }
-  constexpr std::size_t usual_touches_per_guard = 6;
-  touched_.resize(std::bit_ceil(usual_touches_per_guard * guards_.size()));
 }
 
 std::optional<std::size_t> Key::first_failure(std::span<const nb::object> roots, Reading& reading,
@@ -94,7 +92,6 @@ std::optional<std::size_t> Key::first_failure(std::span<const nb::object> roots,
   values.resize(guards_.size());
   reading.arrays.reserve(inputs_.size());
   AddressSet distinct(distinct_count_);
-  touch_count_ = 0;
   for (std::size_t index = 0; index < guards_.size(); ++index) {
     const Guard& guard = guards_[index];
     if (guard.access > Access::Member) {
@@ -110,15 +107,6 @@ std::optional<std::size_t> Key::first_failure(std::span<const nb::object> roots,
     }
   }
   return std::nullopt;
-}
-
-void Key::touch_entries(nb::handle dict) const {
-  constexpr std::size_t cache_line = 64;
-  const auto* const raw = reinterpret_cast<PyDictObject*>(dict.ptr());
-  touch(static_cast<const void*>(&raw->ma_values));
-  touch(static_cast<const void*>(raw->ma_values));
-  touch(raw->ma_keys);
-  touch(reinterpret_cast<const char*>(raw->ma_keys) + cache_line);
 }
 
 bool Key::holds(const Guard& guard, nb::handle value, Objects& values) const {
@@ -156,12 +144,10 @@ bool Key::read_items(const Guard& guard, nb::handle container, Objects& values) 
   const Index end = place + guard.item_count;
   const auto take = [&](PyObject* key, PyObject* value) {
     if (place == end) return false;
-    touch(value);
     values[place] = nb::borrow(value);
     const nb::handle expected = guards_[place++].key;
     return key == nullptr || expected.is(key) || same_value(expected, key);
   };
-  if (PyDict_Check(container.ptr())) touch_entries(container);
   return visit_items(container, take) && place == end;
 }
 
@@ -175,28 +161,17 @@ bool Key::read_members(const Guard& guard, nb::handle object, Objects& values) c
       member = std::find_if(member, end, matters);
       if (member == end || !same_value(member->name, name)) return false;
     }
-    if (member->place != none) {
-      touch(value);
-      values[member->place] = nb::borrow(value);
-    }
+    if (member->place != none) values[member->place] = nb::borrow(value);
     ++member;
     return true;
   };
-  const nb::object members = members_of(object);
-  touch(members.ptr());
-  touch_entries(members);
-  return visit_items(members, take) && std::none_of(member, end, matters);
+  return visit_items(members_of(object), take) && std::none_of(member, end, matters);
 }
 
 bool Key::read_array(nb::handle value, Reading& reading, const Arrays& substitutes) const {
   const Input& input = inputs_[reading.arrays.size()];
   const Array* array = array_in(value);
   if (array == nullptr) return false;
-  touch(array);
-  touch(array->value().get());
-  touch(&array->type());
-  touch(array->shape().data());
-  touch(input.type.shape.data());
   if (array->type() != input.type) {
     // A transform must see its own tracer used.
     if (input.substitute >= substitutes.size() || is_traced(*array)) return false;

@@ -91,23 +91,11 @@ class Key {
   bool read_members(const Guard& guard, nb::handle object, Objects& values) const;
   bool read_array(nb::handle value, Reading& reading, const Arrays& substitutes) const;
 
-  /// Notes that the check reads this memory, and prefetches what came soon after it last time.
-  void touch(const void* address) const {
-    constexpr std::size_t distance = 32;
-    const std::size_t mask = touched_.size() - 1;
-    __builtin_prefetch(touched_[(touch_count_ + distance) & mask]);
-    touched_[touch_count_++ & mask] = address;
-  }
-  void touch_entries(nb::handle dict) const;
-
   nb::list places_;
   std::vector<Guard> guards_;
   std::vector<Member> members_;
   std::vector<Input> inputs_;
   std::size_t distinct_count_ = 0;
-  // Between two tokens a model's weights flush the caches, and each object would be a serial miss.
-  mutable std::vector<const void*> touched_;
-  mutable std::size_t touch_count_ = 0;
   Device device_ = default_device();
 };
 

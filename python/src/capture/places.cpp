@@ -49,6 +49,8 @@ nb::object read_place(nb::handle owner, Access access, nb::handle key) {
 }
 
 void write_place(nb::handle owner, Access access, nb::handle key, nb::handle value) {
+  // One variable may be reached both as a global and as an attribute of its module.
+  if (!value && !read_place(owner, access, key)) return;
   if (access == Access::Attribute) {
     checked(PyObject_GenericSetAttr(owner.ptr(), key.ptr(), value.ptr()));
   } else if (access == Access::ClassMember) {
@@ -131,7 +133,6 @@ void bind_places(nb::module_& module) {
       .value("CONSTANT", Action::Constant)
       .value("OUTPUT", Action::Output)
       .value("CALL", Action::Call)
-      .value("TUPLE", Action::Tuple)
       .value("WRITE", Action::Write)
       .value("FILL", Action::Fill)
       .value("ASSIGN", Action::Assign);

@@ -68,10 +68,6 @@ Tracker::Tracker(const Roots& roots, Recording* recording) : recording_(recordin
   trackers.push_back(this);
 }
 
-Tracker::Tracker(nb::handle function, nb::handle arguments)
-    : Tracker(
-          Roots{nb::borrow(arguments), nb::none(), nb::none(), nb::none(), nb::borrow(function)}) {}
-
 Tracker::~Tracker() {
   try {
     if (!search_) return;

@@ -21,7 +21,6 @@ class Tracker {
 
   /// With a recording the stand-ins are its tracers, and what cannot be guarded abandons it.
   explicit Tracker(const Roots& roots, Recording* recording = nullptr);
-  Tracker(nb::handle function, nb::handle arguments);
   Tracker(const Tracker&) = delete;
   Tracker& operator=(const Tracker&) = delete;
   ~Tracker();

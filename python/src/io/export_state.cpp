@@ -47,7 +47,8 @@ Arrays without_lost_writes(nb::handle function, const nb::dict& arguments,
                            const std::function<Arrays()>& call) {
   Arrays inputs;
   for (const nb::handle argument : arguments.values()) inputs.push_back(*array_in(argument));
-  auto tracker = std::make_unique<Tracker>(function, nb::none());
+  auto tracker = std::make_unique<Tracker>(
+      Tracker::Roots{nb::none(), nb::none(), nb::none(), nb::none(), nb::borrow(function)});
   Arrays outputs;
   tracker->observe([&] { outputs = call(); });
   const nb::object effects =

@@ -102,12 +102,13 @@ std::string called(nb::handle body) {
 nb::object call_body(const char* operation, nb::handle body, nb::handle arguments) {
   open_traces().back()->name_function(function_name(body));
   // The plain trees among the arguments are the body's own, but not modules and other objects.
-  nb::list objects(capture_helper("branches", "modules_in")(arguments));
+  nb::list objects(
+      nb::module_::import_("plait._transforms.branches").attr("modules_in")(arguments));
   const Tree tree(arguments);
   for (const nb::object& leaf : tree.leaves()) {
     if (array_in(leaf) == nullptr) objects.append(leaf);
   }
-  Tracker tracker(body, objects);
+  Tracker tracker({objects, nb::none(), nb::none(), nb::none(), nb::borrow(body)});
   nb::object result;
   tracker.observe([&] { result = body(*arguments); });
   const nb::object path =

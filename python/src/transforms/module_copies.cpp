@@ -23,7 +23,7 @@ bool may_hold_module(nb::handle rebuilt) {
 ModuleCopies::ModuleCopies(nb::handle originals, const Tree& tree, const Arrays& tracers)
     : arguments_(tree.with_arrays(tracers)) {
   if (!may_hold_module(arguments_)) return;
-  copies_ = nb::module_::import_("plait._capture.module_copies")
+  copies_ = nb::module_::import_("plait._transforms.module_copies")
                 .attr("ModuleCopies")(originals, arguments_);
 }
 

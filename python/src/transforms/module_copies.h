@@ -7,7 +7,7 @@
 
 namespace plait::python {
 
-/// A transform's arguments around its tracers. `plait/_capture/module_copies.py` does the work.
+/// A transform's arguments around its tracers. `plait/_transforms/module_copies.py` does the work.
 class ModuleCopies {
  public:
   /// An array that the function stored in a module, and the tracer that was in its place.

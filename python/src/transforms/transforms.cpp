@@ -163,13 +163,13 @@ void require_no_hidden_arrays(const Tree& tree, std::size_t leaf, std::string_vi
 }
 
 nb::object wrap(nb::handle function, nb::handle implementation, const nb::tuple& bound) {
-  return nb::module_::import_("plait._capture.wrapping")
+  return nb::module_::import_("plait._transforms.wrapping")
       .attr("wrap")(function, implementation, *bound);
 }
 
 std::string function_name(nb::handle function) {
   return nb::cast<std::string>(
-      nb::module_::import_("plait._capture.wrapping").attr("name_of")(function));
+      nb::module_::import_("plait._transforms.wrapping").attr("name_of")(function));
 }
 
 void bind_transforms(nb::module_& module) {

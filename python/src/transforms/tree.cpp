@@ -14,7 +14,7 @@ constexpr int deepest_tree = 256;
 thread_local int tree_depth = 0;
 
 nb::object tree_helper(const char* name) {
-  return nb::module_::import_("plait._capture.branches").attr(name);
+  return nb::module_::import_("plait._transforms.branches").attr(name);
 }
 
 }  // namespace

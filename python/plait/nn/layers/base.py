@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 import plait.core as mx
-from plait._capture.branches import ModuleBase
+from plait._transforms.branches import ModuleBase
 from plait.nn import _slots, _weights
 from plait.utils._trees import entries, join_path, tree_flatten
 

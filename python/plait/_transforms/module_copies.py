@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import plait.core as mx
-from plait._capture.branches import ModuleBase
+from plait._transforms.branches import ModuleBase
 
 # A container's items by key or index, and its attributes by name. The flag is set for attributes.
 Contents = dict[tuple[bool, Any], Any]

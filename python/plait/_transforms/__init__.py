@@ -1,0 +1,1 @@
+"""The Python half of the transforms. The extension imports it by name."""
