@@ -45,7 +45,9 @@ Index to_index(nb::handle entry) {
     const Array array = to_array(entry);
     return array.size() == 0 ? astype(array, Dtype::Int32) : array;
   }
-  if (PyBool_Check(pointer)) return to_array(entry);
+  // Before NumPy 2.3, its booleans also pass for integers.
+  const bool is_numpy_bool = std::string_view(Py_TYPE(pointer)->tp_name).starts_with("numpy.bool");
+  if (PyBool_Check(pointer) || is_numpy_bool) return to_array(entry);
   if (PyIndex_Check(pointer) && !PySequence_Check(pointer)) {
     return integer_of(entry, PyExc_IndexError);
   }
