@@ -130,6 +130,7 @@ HARMLESS = {
     "context manager": lambda: doubling().__enter__(),
     "dispatch": lambda: size_of(1),
     "layer by name": lambda: getattr(nn, "relu".lower())(mx.array(2.0)),
+    "ufunc by name": lambda: float(getattr(np, "sqrt".lower())(4)),
     "op by name": lambda: getattr(mx, "abs".lower(), None)(mx.array(-2.0)),
 }
 

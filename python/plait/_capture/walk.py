@@ -211,7 +211,8 @@ class Walk:
         members = place.members = dict.fromkeys(entries, NONE)
         place.names = mentions.names
         is_module = issubclass(place.cls, types.ModuleType)
-        is_plait_module = is_module and str(entries.get("__name__")).partition(".")[0] == "plait"
+        module_name = str(entries.get("__name__")) if is_module else ""
+        is_module_of_ops = module_name == "numpy" or module_name.partition(".")[0] == "plait"
 
         def add(name: str) -> None:
             if members[name] == NONE:
@@ -231,7 +232,7 @@ class Walk:
         elif issubclass(place.cls, dict):
             self._copying.once_named(None, add_all_that_can_be)
         for name, value in entries.items():
-            if is_plait_module and (
+            if is_module_of_ops and (
                 name.startswith("_")
                 or isinstance(value, types.ModuleType)
                 or self._problem_with(value, role)

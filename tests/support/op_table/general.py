@@ -263,11 +263,12 @@ for subscript, value, *indices in [
     both("array.__getitem__", read, CUBE, *indices, layouts=WIDE)
     both("array.__setitem__", assign, CUBE, value, *indices, layouts=WIDE)
     for method in ["add", "subtract", "multiply", "divide", "maximum", "minimum"]:
+        apply, ufunc = getattr(mx.ArrayAt, method), getattr(np, method)
 
-        def update(xp, x, value, *indices, subscript=subscript, method=method):
+        def update(xp, x, value, *indices, subscript=subscript, apply=apply, ufunc=ufunc):
             if xp is mx:
-                return getattr(x.at[subscript(*indices)], method)(value)
-            return ref.updated(getattr(np, method), x, subscript(*indices), value)
+                return apply(x.at[subscript(*indices)], value)
+            return ref.updated(ufunc, x, subscript(*indices), value)
 
         # Half precision may round after each of the updates of one element.
         dtypes = ([] if method == "divide" else INTEGER) + [mx.float32, mx.float64]
