@@ -193,5 +193,6 @@ def test_a_fused_reduction_rounds_its_terms_and_stores_none(axes, dtype):
         x,
         without="Program",
     )
-    terms = stored((to_numpy(weights) * to_numpy(x) + 3).astype(np.float32), dtype)
+    products = stored((to_numpy(weights) * to_numpy(x)).astype(np.float32), dtype)
+    terms = stored((to_numpy(products) + 3).astype(np.float32), dtype)
     assert_rounded(total, np.asarray(to_numpy(terms).sum(axes)), 0)
