@@ -149,7 +149,7 @@ metal-cpp: $(VENV)/build.stamp
 
 # These tests download models, and compare with PyTorch, Transformers and MLX.
 test-models: build $(VENV)/test.stamp $(VENV)/models.stamp
-	$(PYTEST) tests/models tests/mlx
+	$(PYTEST) --numprocesses=2 --dist=loadfile tests/models tests/mlx
 
 # Installs the static and the shared library from $(BUILD), and builds the examples against each.
 test-install: build $(VENV)/test.stamp $(if $(CAN_CROSS),qemu)
