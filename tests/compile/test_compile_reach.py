@@ -69,6 +69,8 @@ UNCHECKED = [
     (lambda: VARIABLE.get(), "VARIABLE"),
     (lambda: next(NUMBERS), "NUMBERS"),
     (lambda: globals()["SCALE"], "globals"),
+    (lambda: in_a_thread.__globals__["SCALE"], "__globals__"),
+    (lambda: len(Mode.__subclasses__()), "__subclasses__"),
     (lambda: eval("SCALE"), "eval"),
     (lambda: float(TABLE[0]), "TABLE"),
     (lambda: ROWS[0][0], "ROWS"),
@@ -328,6 +330,16 @@ def attribute_in_a_template():
     return lambda: len("{.name}".format(settings)), lambda: setattr(settings, "name", "long")  # noqa: UP032
 
 
+def special_attribute_of_a_class():
+    settings = type("Settings", (), {"__scale__": 1})
+    return lambda: settings.__scale__, lambda: setattr(settings, "__scale__", 2)
+
+
+def module_by_its_name():
+    sys.modules[__name__].BY_NAME = 1
+    return lambda: sys.modules[__name__].BY_NAME, lambda: globals().update(BY_NAME=2)
+
+
 def name_of_a_function():
     def named():
         pass
@@ -358,6 +370,7 @@ def new_attribute_of_a_class():
         *(moving_window, counter_of_a_module, large_field_of_a_record, attribute_in_a_template),
         *(attribute_that_a_protocol_asks_for, name_of_a_function, level_of_a_log),
         *(new_attribute_of_a_class, total_that_another_function_reads, attribute_behind_a_hook),
+        *(special_attribute_of_a_class, module_by_its_name),
     ],
 )
 def test_state_that_is_read_indirectly_is_never_stale(program):

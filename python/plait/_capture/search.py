@@ -24,6 +24,9 @@ from plait.core import _Check as Check
 
 Scope = dict[str, Any]
 
+# Attributes of Python's own objects that lead to what no name does.
+_BACK_DOORS = {"__globals__", "__subclasses__", "cell_contents", "f_globals", "f_locals"}
+
 
 class Search(Walk):
     """A variable is known by the `id` of its function's globals and by its name."""
@@ -89,6 +92,8 @@ class Search(Walk):
             )
             self._user_attributes.add(attributes)
             self._spelt_out.add(attributes)
+            for name in _BACK_DOORS.intersection(attributes):
+                self.refuse(f"it uses {name}{self._context}. {WAY_OUT}")
             if names.is_reflective:
                 self._reflect()
         self._attributes.add(attributes)

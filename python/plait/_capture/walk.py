@@ -232,14 +232,14 @@ class Walk:
         elif issubclass(place.cls, dict):
             self._copying.once_named(None, add_all_that_can_be)
         for name, value in entries.items():
-            if is_module_of_ops and (
+            # `getattr(mx, op)` is neither `mx.load` nor `mx.__spec__`.
+            is_aside = is_module_of_ops and (
                 name.startswith("_")
                 or isinstance(value, types.ModuleType)
                 or self._problem_with(value, role)
-            ):
-                self._spelt_out.once_named(name, add, name)  # `getattr(mx, op)` is not `mx.load`.
-            elif not (is_module and name.startswith("__")):
-                mentions.once_named(name, add, name)
+            )
+            is_aside = is_aside or (is_module and name.startswith("__"))
+            (self._spelt_out if is_aside else mentions).once_named(name, add, name)
 
     def _open_class(self, index: int, cls: Any) -> None:
         place, origin = self.places[index], origin_of_class(cls)
@@ -259,8 +259,10 @@ class Walk:
             if not name.startswith("__") or not name.endswith("__"):
                 is_code = callable(member) or hasattr(type(member), "__get__")
                 (self._attributes if is_code else mentions).once_named(name, self._read, *arguments)
-            elif callable(member) or isinstance(member, classmethod):
+            elif callable(member) or type(member) is classmethod:
                 self._read(*arguments)
+            else:
+                self._spelt_out.once_named(name, self._read, *arguments)
 
     def _settle_names(self) -> None:
         """Completes the guards that depend on all the names of the code that ran."""
