@@ -27,9 +27,9 @@ def measure(model_id: str, on_plait: bool) -> dict[str, float]:
 
 def measure_own(model_id: str) -> dict[str, float]:
     from plait import lm
-    from plait.lm.generation.decoding import Sequencer
+    from plait.lm.generation.decoding import DecodeSession
 
-    return _rates(Sequencer(lm.load(model_id)[0]).tokens)
+    return _rates(DecodeSession(lm.load(model_id)[0]).greedy_tokens)
 
 
 def _rates(continuation: Callable[[list[int]], Iterator[object]]) -> dict[str, float]:

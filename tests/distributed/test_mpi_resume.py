@@ -132,12 +132,12 @@ def test_all_ranks_stop_when_the_experts_of_one_diverge():
     spoiling = """
 import plait.core as mx
 from plait.lm.training.trainer import Trainer
-check_state = Trainer.check_state
+check_finite = Trainer.check_finite
 def spoiled(trainer, batch):
     if (int(trainer.optimizer.step), trainer.group.rank()) == (4, 1):
         trainer.model.layers[1].mlp.up_proj.weight *= mx.nan
-    return check_state(trainer, batch)
-Trainer.check_state = spoiled
+    return check_finite(trainer, batch)
+Trainer.check_finite = spoiled
 """
     line = f"{RUNS['expert-full']} --checkpoint-every 2 --out run"
     job = run_job("mpich", 2, [(line, 0)], spoiling)

@@ -124,7 +124,7 @@ import os, signal
 import plait.core as mx
 from plait.lm.training.trainer import Trainer
 if mx.distributed.init().rank() == 1:
-    Trainer.check_state = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
+    Trainer.check_finite = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
 """
     again = command(folder, "skewed", "full", "--overwrite", "--expert-parallel")
     process = launch(implementation, 2, "-c", dying + PROGRAM, json.dumps([again]))

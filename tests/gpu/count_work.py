@@ -16,7 +16,7 @@ import plait.core as mx
 from plait import nn
 from plait.lm.data.batches import Batcher
 from plait.lm.data.examples import Example
-from plait.lm.generation.decoding import Sequencer
+from plait.lm.generation.decoding import DecodeSession
 from plait.lm.models.cache import CacheView
 from plait.lm.models.decoder import Decoder
 from plait.lm.models.families import read_config
@@ -70,10 +70,10 @@ class Work:
         return self.layers * WIDTH * (len(self.ids) - 1) * len(self.ids)
 
     def decode(self):
-        sequencer = Sequencer(self.model)
-        tokens = sequencer.tokens(self.ids[:-1])
+        session = DecodeSession(self.model)
+        tokens = session.greedy_tokens(self.ids[:-1])
         next(tokens)  # The prompt is read on the CPU, to save time.
-        element = sequencer.batch.cache.slots[0][0].itemsize
+        element = session.batch.cache.layers[0][0].itemsize
         cache = self.layers * 2 * KEY_WIDTH * len(self.ids) * element
         return lambda: next(tokens), self.active(lambda array: array.nbytes) + cache, 0
 
@@ -81,10 +81,10 @@ class Work:
         """Of the layers alone: a real one gives only the last token to the head."""
         tokens, cache = mx.array([self.ids[:-1]]), self.model.new_cache()
         cache.reserve(tokens.size)
-        mx.eval(cache.slots)
+        mx.eval(cache.layers)
 
         def run():
-            mx.eval(self.model.hidden_states(tokens, CacheView(cache.slots, 0)), cache.slots)
+            mx.eval(self.model.hidden_states(tokens, CacheView(cache.layers, 0)), cache.layers)
 
         table = sum(array.nbytes for array in self.model.embed_tokens.parameters().values())
         products = tokens.size * self.layer_products + self.attention_products()

@@ -44,9 +44,11 @@ def test_a_batch_gives_each_prompt_its_own_answer_in_order(loaded, options):
 
 def test_a_chat_answers_as_if_asked_afresh_but_reads_only_what_is_new(loaded, monkeypatch):
     chat, widths = lm.Chat(*loaded, system="Be brief. " * 20, max_tokens=6), []
-    prefill = decoding.Batch.prefill
+    prefill = decoding.DecodeBatch.prefill
     monkeypatch.setattr(
-        decoding.Batch, "prefill", lambda b, rows: widths.append(len(rows[0])) or prefill(b, rows)
+        decoding.DecodeBatch,
+        "prefill",
+        lambda b, rows: widths.append(len(rows[0])) or prefill(b, rows),
     )
     for number, question in enumerate(["One?", "Two?", "Three?"]):
         widths.clear()
@@ -83,7 +85,7 @@ class TestCommands:
         ]
 
     def test_ctrl_c_ends_an_answer_and_not_the_chat(self, monkeypatch):
-        decode, calls = decoding.Batch.decode, []
+        decode, calls = decoding.DecodeBatch.decode, []
 
         def interrupted_once(batch, tokens):
             calls.append(decode(batch, tokens))
@@ -93,7 +95,7 @@ class TestCommands:
 
         chats, send = [], lm.Chat.send
         monkeypatch.setattr(lm.Chat, "send", lambda c, text: chats.append(c) or send(c, text))
-        monkeypatch.setattr(decoding.Batch, "decode", interrupted_once)
+        monkeypatch.setattr(decoding.DecodeBatch, "decode", interrupted_once)
         monkeypatch.setattr(sys, "stdin", io.StringIO("One?\n\nTwo?\n"))
         output = plait("chat --model model --system Hi --max-tokens 8").output
         system, _, first, _, second = (message["content"] for message in chats[0].messages)

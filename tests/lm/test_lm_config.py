@@ -57,7 +57,7 @@ def test_llama3_scaling_slows_only_the_slow_pairs():
 
 def test_yarn_lengthens_queries_and_keys():
     rope = read(rope_scaling={"rope_type": "yarn", "factor": math.e}).rope
-    assert rope.magnitude == pytest.approx(1.1)
+    assert rope.attention_factor == pytest.approx(1.1)
 
 
 def test_notes_that_tools_leave_are_accepted():

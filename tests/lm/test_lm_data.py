@@ -143,7 +143,7 @@ def test_records_that_cannot_be_used_in_full_are_reported(tokenizer):
     ]
     dataset = make_dataset(records, tokenizer, 8)
     assert [learned_text(example, tokenizer) for example in dataset.examples] == ["AAAAA"]
-    assert [warning.split(":")[0] for warning in dataset.notices.lines()] == [
+    assert [warning.split(":")[0] for warning in dataset.warnings.lines()] == [
         "line 1",
         "line 2",
         "line 3 (and 1 more)",
@@ -177,7 +177,7 @@ def test_each_pass_has_every_example_once_in_a_few_shapes():
     }
     first, second = batches[: len(batcher)], batches[len(batcher) :]
     for one_pass in first, second:
-        sizes = [sum(row) for batch in one_pass for row in batch.learned if any(row)]
+        sizes = [sum(row) for batch in one_pass for row in batch.loss_mask if any(row)]
         assert sorted(sizes) == list(range(1, 201))
     assert first != second
     assert first == list(islice(batcher.shuffled_forever(1), len(batcher)))

@@ -68,7 +68,7 @@ def test_examples_in_one_row_are_read_as_if_each_had_its_own(tmp_path, name):
 @pytest.mark.parametrize("name", MIXERS)
 def test_a_packed_step_equals_one_with_a_row_for_each_example(tmp_path, name):
     rows = random_batch(3, 9)
-    fields = ("inputs", "targets", "present", "learned")
+    fields = ("inputs", "targets", "attention_mask", "loss_mask")
     joined = {field: [np.ravel(getattr(rows, field)).tolist()] for field in fields}
     packed = replace(rows, **joined, segments=[np.repeat([0, 1, 2], 9).tolist()])
     write_family(tmp_path, name)
@@ -88,7 +88,7 @@ def test_each_row_of_a_cache_has_its_own_length(tmp_path, name, bits):
         tokens = [
             row[start : start + max(counts)] for row, start in zip(rows, lengths, strict=True)
         ]
-        view = CacheView(cache.slots, mx.array(lengths, mx.int32), mx.array(counts))
+        view = CacheView(cache.layers, mx.array(lengths, mx.int32), mx.array(counts))
         logits = model.logits(model.hidden_states(mx.array(np.stack(tokens)), view, only_last=True))
         lengths += counts
         assert_close(logits[:, 0], [x[end - 1] for x, end in zip(expected, lengths, strict=True)])
@@ -103,7 +103,7 @@ def test_a_cache_that_grows_gives_the_logits_of_a_whole_pass(tmp_path, name, cha
     cache, expected, start = model.new_cache(), logits_of(model, TOKENS), 0
     for end in 3, 250, 251, 299, 300, 301, 302, 690, 691, 700:
         cache.reserve(end)
-        view = CacheView(cache.slots, start if end - start > 1 else mx.array(start))
+        view = CacheView(cache.layers, start if end - start > 1 else mx.array(start))
         logits = model.logits(model.hidden_states(mx.array(TOKENS[start:end])[None], view))
         assert_close(logits[0], expected[start:end])
         start = end
@@ -113,7 +113,7 @@ def test_caches_of_windows_and_states_are_bounded_and_latent_ones_are_small(tmp_
     def numbers(name):
         cache = load(tmp_path / name, name).new_cache()
         cache.reserve(1024)
-        return [sum(stored.size for stored in slot) for slot in cache.slots]
+        return [sum(stored.size for stored in slot) for slot in cache.layers]
 
     assert numbers("gpt_oss") == [5 * 2 * 32, 1024 * 2 * 32]
     assert numbers("qwen3_next") == [3 * 80 + 4 * 12 * 8, 1024 * 2 * 32]

@@ -10,7 +10,7 @@ from training_runs import TRAIN, enter_workspace, plait
 
 import plait.core as mx
 from plait import lm, nn
-from plait.lm.files.memory import Demand, Reckoner
+from plait.lm.files.memory import MemoryEstimator, Workload
 from plait.lm.files.quantization import Quantization
 from plait.lm.models import sizes
 from plait.lm.models.lora import add_lora
@@ -60,10 +60,10 @@ def test_layers_are_recomputed_when_memory_is_short(tmp_path, monkeypatch, name)
     recomputed = take_step(tmp_path, batch, is_lora=True)
     assert peak_of(recomputed) < peak_of(kept) / 2
     for trainer, recompute in (kept, False), (recomputed, True):
-        reckoned = sizes.activation_bytes(
+        estimated = sizes.activation_bytes(
             kept.model.config, 1024, training=True, recompute=recompute
         )
-        assert 0.6 < peak_of(trainer) / reckoned < 1.4
+        assert 0.6 < peak_of(trainer) / estimated < 1.4
 
 
 @pytest.mark.parametrize("is_tied", [False, True])
@@ -93,7 +93,7 @@ def test_all_the_logits_never_exist_at_once(tmp_path, monkeypatch, is_lora):
     trainer.evaluate([batch])
     all_logits = 1024 * 2**14 * 4
     assert peak_of(trainer) < all_logits / 2
-    assert mx.explain(trainer.measure).peak_bytes < all_logits / 4
+    assert mx.explain(trainer.eval_step).peak_bytes < all_logits / 4
 
 
 @pytest.fixture
@@ -119,8 +119,10 @@ def large_model(tmp_path, monkeypatch):
 )
 def test_a_job_that_cannot_fit_is_refused_with_the_way_out(large_model, command, needed, advice):
     error = plait(command, 1).errors
-    reckoned = float(re.search(r"needs about (\S+) GiB of memory, and there is 24.0 GiB", error)[1])
-    assert reckoned == pytest.approx(needed * 30.5e9 / 2**30, rel=0.01)
+    estimated = float(
+        re.search(r"needs about (\S+) GiB of memory, and there is 24.0 GiB", error)[1]
+    )
+    assert estimated == pytest.approx(needed * 30.5e9 / 2**30, rel=0.01)
     assert advice in error
 
 
@@ -130,8 +132,10 @@ def test_a_job_that_fits_goes_on_to_its_weights(large_model):
 
 @pytest.mark.parametrize("name", FAMILIES)
 @pytest.mark.parametrize("bits", [None, 4])
-def test_the_weights_take_what_was_reckoned(tmp_path, name, bits):
+def test_the_weights_take_what_was_estimated(tmp_path, name, bits):
     model, _ = lm.load(write_family(tmp_path, name, hidden_size=128), mx.bfloat16, bits)
-    reckoned = Reckoner(model.config).bytes_for(Demand(mx.bfloat16, bits and Quantization(bits)))
+    estimated = MemoryEstimator(model.config).peak_bytes(
+        Workload(mx.bfloat16, bits and Quantization(bits))
+    )
     taken = sum(weight.nbytes for _, weight in tree_flatten(model.parameters()))
-    assert reckoned == pytest.approx(taken, rel=0.1)
+    assert estimated == pytest.approx(taken, rel=0.1)

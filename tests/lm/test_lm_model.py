@@ -11,7 +11,7 @@ from safetensors.numpy import load_file, save_file
 import plait.core as mx
 from plait import lm
 from plait.lm.files.checkpoint import open_checkpoint
-from plait.lm.generation.decoding import Sequencer
+from plait.lm.generation.decoding import DecodeSession
 
 TOKENS = [5, 77, 3, 259, 0, 41, 41, 18, 200]
 CONFIGS = {
@@ -148,22 +148,22 @@ def test_bad_arguments_and_files_are_explained(tmp_path):
 def test_the_cache_gives_the_logits_of_a_whole_pass(tmp_path, name, prompt_length):
     model, _ = lm.load(write_model(tmp_path, CONFIGS[name]))
     tokens = np.random.default_rng(0).integers(260, size=prompt_length + 12).tolist()
-    sequencer = Sequencer(model)
-    sequencer.start(TOKENS)
+    session = DecodeSession(model)
+    session.start(TOKENS)
     logits = [
-        sequencer.start(tokens[:prompt_length]),
-        *map(sequencer.append, tokens[prompt_length:]),
+        session.start(tokens[:prompt_length]),
+        *map(session.decode, tokens[prompt_length:]),
     ]
     assert_close(mx.stack(logits), np.array(model(mx.array([tokens])))[0, prompt_length - 1 :])
 
 
 def test_decoding_is_traced_once_for_each_size_of_cache(tmp_path):
-    sequencer = Sequencer(lm.load(write_model(tmp_path))[0])
-    tokens = sequencer.tokens(TOKENS)
+    session = DecodeSession(lm.load(write_model(tmp_path))[0])
+    tokens = session.greedy_tokens(TOKENS)
     assert len(list(islice(tokens, 200))) == 200
-    assert mx.explain(sequencer.batch.step).traces == 1
+    assert mx.explain(session.batch.step).traces == 1
     assert len(list(islice(tokens, 200))) == 200
-    assert mx.explain(sequencer.batch.step).traces == 2
+    assert mx.explain(session.batch.step).traces == 2
 
 
 def test_generation_is_greedy_and_stops_at_any_end_token(tmp_path):
@@ -192,9 +192,9 @@ def test_sampling_follows_the_seed_and_the_temperature(tmp_path):
 
 def test_the_context_length_is_respected(tmp_path):
     model, _ = lm.load(write_model(tmp_path, make_config(max_position_embeddings=12)))
-    assert len(list(Sequencer(model).tokens(TOKENS))) == 4
+    assert len(list(DecodeSession(model).greedy_tokens(TOKENS))) == 4
     with pytest.raises(lm.InputError, match="18 tokens; the model's limit is 12"):
-        Sequencer(model).start(TOKENS * 2)
+        DecodeSession(model).start(TOKENS * 2)
 
 
 @pytest.mark.parametrize("option", ["attention_dropout", "router_jitter_noise"])

@@ -42,7 +42,7 @@ def test_tokens_are_drawn_with_their_chances_among_those_kept(options, kept):
     expected = np.zeros(5)
     expected[kept] = CHANCES[kept] ** (1 / options["temperature"])
     sampler, logits = Sampler(**options, seed=0), mx.array(np.log(CHANCES) + 7, mx.float32)
-    drawn = [sampler.choose(logits) for _ in range(1000)]
+    drawn = [sampler.sample(logits) for _ in range(1000)]
     assert sorted(set(drawn)) == kept
     shares = np.bincount(drawn, minlength=5) / len(drawn)
     np.testing.assert_allclose(shares, expected / expected.sum(), atol=0.05)

@@ -1,4 +1,4 @@
-"""By the planner's reckoning, a layer of Qwen3-30B-A3B has work for 64 threads. Nothing runs."""
+"""By the planner's estimate, a layer of Qwen3-30B-A3B has work for 64 threads. Nothing runs."""
 
 import pytest
 from lm_families import parse
@@ -19,8 +19,8 @@ BRIEF_SECONDS = 40e-6
 def decoded_token(model):
     cache = model.new_cache()
     cache.reserve(2048)
-    step = mx.compile(lambda token, at, slots: last_logits(model, token, CacheView(slots, at)))
-    step(mx.array([[1]]), mx.array(5), cache.slots)
+    step = mx.compile(lambda token, at, layers: last_logits(model, token, CacheView(layers, at)))
+    step(mx.array([[1]]), mx.array(5), cache.layers)
     return step
 
 

@@ -28,8 +28,7 @@ from plait import lm
 from plait.lm.data.batches import Batcher
 from plait.lm.data.examples import Example
 from plait.lm.files.tensors import Tensors
-from plait.lm.training import run as train
-from plait.lm.training import saving, training_state
+from plait.lm.training import saving, train, training_state
 from plait.lm.training.preparation import prepare
 from plait.lm.training.trainer import Trainer
 

@@ -40,8 +40,8 @@ KILL_AT_EVERY_STAGE = """
 import itertools, os, shutil, signal, sys
 import plait.cli.train
 from plait.cli import main
-from plait.lm.training import picture
-picture.draw = lambda *_: b""
+from plait.lm.training import plot
+plot.draw = lambda *_: b""
 
 def die_at(stage):
     stages = itertools.count()
@@ -264,8 +264,8 @@ def test_a_second_interrupt_does_not_wait_for_a_save(monkeypatch):
 
     usual = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
-        for seconds_of_echo, saved in (-1, 2), (1000, 3):
-            monkeypatch.setattr(stopping, "_SECONDS_OF_ECHO", seconds_of_echo)
+        for debounce_seconds, saved in (-1, 2), (1000, 3):
+            monkeypatch.setattr(stopping, "_DEBOUNCE_SECONDS", debounce_seconds)
             with after_each_step(interrupt_twice):
                 outcome = plait(f"{TRAIN} --checkpoint-every 2", 128 + signal.SIGINT)
             assert f"step {saved} is saved" in outcome.errors

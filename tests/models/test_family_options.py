@@ -14,7 +14,7 @@ from safetensors.numpy import load_file
 import plait.core as mx
 from plait import nn
 from plait.lm.files.checkpoint import open_checkpoint
-from plait.lm.generation.decoding import Sequencer
+from plait.lm.generation.decoding import DecodeSession
 from plait.lm.models.layouts import locate, memory_layout
 from plait.lm.models.sizes import parameter_shapes
 
@@ -55,11 +55,11 @@ def test_logits_greedy_decoding_and_gradients_match(tmp_path, name):
     model = checkpoint.model
     assert_close(model(mx.array(TOKENS)), logits_of(reference))
 
-    sequence, sequencer = TOKENS[0, :3].tolist(), Sequencer(model)
-    steps = [sequencer.start(sequence)]
+    sequence, session = TOKENS[0, :3].tolist(), DecodeSession(model)
+    steps = [session.start(sequence)]
     for _ in range(9):
         sequence.append(int(mx.argmax(steps[-1])))
-        steps.append(sequencer.append(sequence[-1]))
+        steps.append(session.decode(sequence[-1]))
     expected = logits_of(reference, [sequence])[0, 2:]
     assert sequence[3:] == expected.argmax(-1)[:-1].tolist()
     assert_close(mx.stack(steps), expected)
@@ -109,4 +109,4 @@ def test_published_configs_give_the_tensors_that_transformers_has(tmp_path, name
 
     rotary = type(reference.model.rotary_emb)(reference.config)
     assert 1 / np.array(config.rope.periods) == pytest.approx(rotary.inv_freq.numpy(), rel=1e-5)
-    assert math.isclose(config.rope.magnitude, rotary.attention_scaling)
+    assert math.isclose(config.rope.attention_factor, rotary.attention_scaling)

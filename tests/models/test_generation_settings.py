@@ -76,5 +76,5 @@ def test_the_same_tokens_can_be_drawn(temperature, top_k, top_p, min_p):
     ):
         scores = warper(None, scores)
     sampler = Sampler(temperature, top_k, top_p, min_p, seed=0)
-    drawn = {sampler.choose(mx.array(logits)) for _ in range(1000)}
+    drawn = {sampler.sample(mx.array(logits)) for _ in range(1000)}
     assert drawn == set(np.flatnonzero(scores[0].isfinite()))

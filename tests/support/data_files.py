@@ -3,9 +3,9 @@
 import json
 from itertools import compress, groupby
 
-from plait.lm.data.forms import Forms
+from plait.lm.data.formats import RecordParser
 from plait.lm.data.reading import read_records
-from plait.lm.data.records import Notices
+from plait.lm.data.records import DataWarnings
 
 
 def write(folder, content, name="data.jsonl"):
@@ -19,7 +19,7 @@ def write(folder, content, name="data.jsonl"):
 
 
 def read(folder, content, name="data.jsonl", columns=None):
-    return read_records([write(folder, content, name)], Forms(columns, Notices()))
+    return read_records([write(folder, content, name)], RecordParser(columns, DataWarnings()))
 
 
 def learned_text(example, tokenizer):

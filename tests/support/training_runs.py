@@ -14,7 +14,7 @@ from unittest import mock
 from lm_checkpoints import make_config, write_model
 
 from plait.cli import main
-from plait.lm.training import picture
+from plait.lm.training import plot
 from plait.lm.training.trainer import Trainer
 
 TRAIN = "train --model model --data data.jsonl"
@@ -62,7 +62,7 @@ def plait(line, exit_code=0, *, stop_at=None, draws=False):
         if step == stop_at:
             signal.raise_signal(signal.SIGTERM)
 
-    drawing = nullcontext() if draws else mock.patch.object(picture, "draw", return_value=b"")
+    drawing = nullcontext() if draws else mock.patch.object(plot, "draw", return_value=b"")
     with after_each_step(watch), drawing, redirect_stdout(output), redirect_stderr(errors):
         code = main(shlex.split(line))
     assert code == (STOPPED if stop_at else exit_code), errors.getvalue()
@@ -76,7 +76,7 @@ def contents(folder):
 
 
 def outcome_files(folder):
-    """The `contents` without what depends on the clock, and the picture."""
+    """The `contents` without what depends on the clock, and the plot."""
     left_out = ("run.json", "checkpoint.json", "training.png")
     files = {name: data for name, data in contents(folder).items() if not name.endswith(left_out)}
     return files | {"metrics.jsonl": [row | {"tokens_per_second": 0} for row in metrics_of(folder)]}

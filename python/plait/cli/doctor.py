@@ -16,10 +16,6 @@ from plait.cli.kernel_timings import WORKLOADS, time_workload
 Show = Callable[[str, object], None]
 
 
-class UnsoundGpuError(ValueError):
-    """The GPU cannot be trusted to give the CPU's results."""
-
-
 def run(options: argparse.Namespace) -> None:
     """Without `--json` each finding is shown at once, so that a crash leaves the earlier ones."""
     show: Show = (lambda subject, finding: None) if options.json else _show
@@ -38,7 +34,7 @@ def run(options: argparse.Namespace) -> None:
     if options.json:
         print(json.dumps(machine | {"kernels": kernels, "fault": fault}, indent=2))
     if fault:
-        raise UnsoundGpuError(f"{fault}; use the CPU")
+        raise ValueError(f"{fault}; use the CPU")
     _require_usable_default()
 
 
@@ -79,8 +75,8 @@ def _check_kernels(kernels: dict[str, dict[str, Any]], show: Show) -> str | None
     if failed := [name for name, findings in kernels.items() if findings["fault"]]:
         return f"the GPU failed these checks: {', '.join(failed)}"
     after = mx.metal.activity()["kernels"]
-    if idle := [kind for kind, runs in after.items() if runs == before[kind]]:
-        return f"no check ran these kernels on the GPU: {', '.join(idle)}"
+    if unchecked := [kind for kind, runs in after.items() if runs == before[kind]]:
+        return f"no check ran these kernels on the GPU: {', '.join(unchecked)}"
     show("verdict", f"All {len(after)} kinds of kernel agree with the CPU.")
     return None
 

@@ -21,7 +21,7 @@ _BARS = " ▁▂▃▄▅▆▇█"
 _SECONDS_BETWEEN_LINES = 5
 
 
-class Display(lm.Callback):
+class ProgressCallback(lm.Callback):
     """Prints the plan, a line for each period of the run's history, and a summary."""
 
     def __init__(self) -> None:
@@ -39,7 +39,7 @@ class Display(lm.Callback):
         self._data_task: str | None = None
         self._last_line = time.monotonic()
 
-    def __enter__(self) -> "Display":
+    def __enter__(self) -> "ProgressCallback":
         return self
 
     def __exit__(

@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from types import FrameType
 
 # A wrapper such as `timeout` or `uv run` can deliver one Ctrl-C twice.
-_SECONDS_OF_ECHO = 0.5
+_DEBOUNCE_SECONDS = 0.5
 
 
 class Stopped(BaseException):
@@ -45,5 +45,5 @@ class StopRequest:
                 # A handler may have interrupted `print`, so it cannot call it.
                 with suppress(OSError):
                     os.write(2, b"\nplait: saving after this step; Ctrl-C again stops at once\n")
-        elif number == signal.SIGINT and time.monotonic() - self._time > _SECONDS_OF_ECHO:
+        elif number == signal.SIGINT and time.monotonic() - self._time > _DEBOUNCE_SECONDS:
             raise KeyboardInterrupt

@@ -11,20 +11,20 @@ import plait.core as mx
 from plait import lm
 from plait.cli.flags import UsageError
 from plait.cli.messages import printing_messages
-from plait.cli.progress import Display
+from plait.cli.progress import ProgressCallback
 from plait.cli.stopping import Stopped, StopRequest
-from plait.lm.training.metrics import PICTURE_FILE
+from plait.lm.training.metrics import PLOT_FILE
 from plait.lm.training.previewing import describe_examples
 from plait.lm.training.recipe import OptionError, check_options
-from plait.lm.training.run import what_is_kept
+from plait.lm.training.run import describe_saved
 
 _SAMPLE_TOKENS = 100
 
 
-class _Watcher(lm.Callback):
+class _StopCallback(lm.Callback):
     """From the first step on, a signal or a closed pipe stops the run once it is saved."""
 
-    def __init__(self, stack: ExitStack, display: Display, *, is_silent: bool) -> None:
+    def __init__(self, stack: ExitStack, display: ProgressCallback, *, is_silent: bool) -> None:
         self.request = StopRequest(is_silent=is_silent)
         self.run: lm.Run | None = None
         self._stack, self._display = stack, display
@@ -54,15 +54,15 @@ def run(options: argparse.Namespace) -> None:
             if error.has_diverged and not is_first:
                 return
             rate = f" --learning-rate {error.run.job.recipe.learning_rate / 10:g}"
-            advice = _how_to_go_on(error.run, options, rate if error.has_diverged else "")
+            advice = _resume_advice(error.run, options, rate if error.has_diverged else "")
             raise lm.InputError(f"{error}{advice}") from None
     if ended.folder is None:
         return
     if ended.stop_code:
-        advice = _how_to_go_on(ended, options)
-        raise Stopped(ended.stop_code, f"stopped; {what_is_kept(ended)}{advice}")
-    if (picture := ended.folder / PICTURE_FILE).exists():
-        print(f"The losses are drawn in {picture}")
+        advice = _resume_advice(ended, options)
+        raise Stopped(ended.stop_code, f"stopped; {describe_saved(ended)}{advice}")
+    if (plot := ended.folder / PLOT_FILE).exists():
+        print(f"The losses are drawn in {plot}")
     print(f"Saved to {ended.folder}. To use it: {_command_to_generate(ended)}")
     if ended.job.sample_prompt is not None:
         _print_sample(ended.folder, ended.job.sample_prompt, ended.job.recipe.seed)
@@ -71,7 +71,7 @@ def run(options: argparse.Namespace) -> None:
 def _preview(options: argparse.Namespace) -> None:
     if options.resume:
         raise OptionError("--preview cannot be used with --resume")
-    with Display() as display:
+    with ProgressCallback() as display:
         text = describe_examples(check_options(vars(options)), progress=display.on_progress)
     print(text)
 
@@ -80,18 +80,18 @@ def _train(options: argparse.Namespace, is_first: bool) -> lm.Run:
     arguments = vars(options).copy()
     del arguments["command"], arguments["device"], arguments["preview"]
     with ExitStack() as stack:
-        display = stack.enter_context(Display())
-        watcher = _Watcher(stack, display, is_silent=not is_first)
+        display = stack.enter_context(ProgressCallback())
+        stopper = _StopCallback(stack, display, is_silent=not is_first)
         try:
-            return lm.train(**arguments, callbacks=[display, watcher])
+            return lm.train(**arguments, callbacks=[display, stopper])
         except KeyboardInterrupt:
-            if watcher.run is None:
+            if stopper.run is None:
                 raise
-            kept = what_is_kept(watcher.run) + _how_to_go_on(watcher.run, options)
-            raise Stopped(watcher.request.signal_number, f"interrupted; {kept}") from None
+            kept = describe_saved(stopper.run) + _resume_advice(stopper.run, options)
+            raise Stopped(stopper.request.signal_number, f"interrupted; {kept}") from None
 
 
-def _how_to_go_on(run: lm.Run, options: argparse.Namespace, extra_flags: str = "") -> str:
+def _resume_advice(run: lm.Run, options: argparse.Namespace, extra_flags: str = "") -> str:
     if not run.saved_step:
         return ""
     words = ["plait", "train", "--resume", "--out", str(run.folder or options.out or Path())]

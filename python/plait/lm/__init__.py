@@ -12,15 +12,16 @@ from plait.lm.files.exporting import export
 from plait.lm.files.loading import load
 from plait.lm.generation.batching import generate_batch
 from plait.lm.generation.chat import Chat
-from plait.lm.generation.single import generate
-from plait.lm.generation.steps import export_steps
+from plait.lm.generation.export_steps import export_steps
+from plait.lm.generation.generate import generate
 from plait.lm.models.decoder import Decoder
 from plait.lm.text.tokenizer import Tokenizer
 from plait.lm.training.adapters import add_lora, save_adapter
-from plait.lm.training.callbacks import Callback, Run
+from plait.lm.training.callbacks import Callback
 from plait.lm.training.evaluation import Evaluation, evaluate, read_examples
 from plait.lm.training.previewing import preview
-from plait.lm.training.run import TrainingError, train
+from plait.lm.training.run import Run, TrainingError
+from plait.lm.training.train import train
 
 __all__ = [
     "Callback",

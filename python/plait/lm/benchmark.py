@@ -8,7 +8,7 @@ from itertools import cycle, islice
 
 from plait.lm.data.batches import Batcher
 from plait.lm.data.examples import Example
-from plait.lm.generation.decoding import Sequencer
+from plait.lm.generation.decoding import DecodeSession
 from plait.lm.models.decoder import Decoder
 from plait.lm.models.lora import add_lora
 from plait.lm.text.tokenizer import Tokenizer
@@ -33,13 +33,15 @@ def measure(model: Decoder, tokenizer: Tokenizer) -> dict[str, float]:
 
 
 def _prefill_rate(model: Decoder, prompt: list[int]) -> float:
-    sequencer = Sequencer(model)
-    return _best_rate(len(prompt), lambda: sequencer.start(prompt))
+    session = DecodeSession(model)
+    return _best_rate(len(prompt), lambda: session.start(prompt))
 
 
 def _decode_rate(model: Decoder, prompt: list[int]) -> float:
-    sequencer = Sequencer(model)
-    return _best_rate(DECODE_TOKENS, lambda: list(islice(sequencer.tokens(prompt), DECODE_TOKENS)))
+    session = DecodeSession(model)
+    return _best_rate(
+        DECODE_TOKENS, lambda: list(islice(session.greedy_tokens(prompt), DECODE_TOKENS))
+    )
 
 
 def _train_rate(model: Decoder, ids: list[int]) -> float:

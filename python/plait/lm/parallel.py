@@ -10,25 +10,25 @@ import plait.core as mx
 from plait import nn
 from plait.lm.errors import InputError
 from plait.nn._clipping import clip_to_norm, squared_norm
-from plait.nn.layers._expert_parallel import own_range
+from plait.nn.layers._expert_parallel import local_expert_range
 from plait.nn.layers.moe import sharded_parameters
 from plait.utils import tree_flatten, tree_unflatten
 
 Group = mx.distributed.Group
 
 
-def mixtures(model: nn.Module) -> list[nn.MoE]:
+def moe_layers(model: nn.Module) -> list[nn.MoE]:
     return [layer for layer in model.modules() if isinstance(layer, nn.MoE)]
 
 
 def expert_group(model: nn.Module) -> Group | None:
     """The processes that share the model's experts, if any do."""
-    return next((layer.group for layer in mixtures(model) if layer.is_sharded), None)
+    return next((layer.group for layer in moe_layers(model) if layer.is_sharded), None)
 
 
 def shard_experts(model: nn.Module, group: Group) -> None:
     """Leaves each process with its share of the experts of every layer."""
-    layers = mixtures(model)
+    layers = moe_layers(model)
     if not layers:
         raise InputError("this model has no experts to share among the processes")
     for layer in layers:
@@ -49,7 +49,7 @@ def require_agreement(subject: str, values: Iterable[object], group: Group) -> N
         raise InputError(f"ranks 0 and {mx.argmax(differs).item()} have different {subject}")
 
 
-def clip_whole_gradient(
+def clip_global_norm(
     model: nn.Module, gradients: Any, max_norm: float, group: Group
 ) -> tuple[Any, mx.array]:
     """`clip_grad_norm`, in which the experts of the other processes count too."""
@@ -60,14 +60,14 @@ def clip_whole_gradient(
     return clip_to_norm("Trainer", gradients, mx.sqrt(total), max_norm)
 
 
-def largest(values: list[int], group: Group) -> list[int]:
+def all_max(values: list[int], group: Group) -> list[int]:
     """The largest of each value over the processes."""
     if group.size() == 1:
         return values
     return [int(value) for value in mx.distributed.all_max(mx.array(values), group=group)]
 
 
-def processes_here(group: Group) -> int:
+def local_world_size(group: Group) -> int:
     """How many of the processes share this machine's memory."""
     if group.size() == 1:
         return 1
@@ -75,11 +75,11 @@ def processes_here(group: Group) -> int:
     return int((mx.distributed.all_gather(own, group=group) == own).sum())
 
 
-def wait_for_all(group: Group) -> None:
-    largest([0], group)
+def barrier(group: Group) -> None:
+    all_max([0], group)
 
 
-def whole_sizes(model: nn.Module, parameters: Any) -> dict[str, int]:
+def unsharded_sizes(model: nn.Module, parameters: Any) -> dict[str, int]:
     """The size of each of the model's `parameters`, with the other processes' experts."""
     sharded, group = sharded_parameters(model), expert_group(model)
     return {
@@ -88,11 +88,11 @@ def whole_sizes(model: nn.Module, parameters: Any) -> dict[str, int]:
     }
 
 
-def own_share(whole: mx.array, group: Group) -> mx.array:
-    return mx.contiguous(whole[own_range(len(whole), group)])
+def local_shard(whole: mx.array, group: Group) -> mx.array:
+    return mx.contiguous(whole[local_expert_range(len(whole), group)])
 
 
-def whole_on_first_rank(part: mx.array, group: Group) -> mx.array:
+def gather_to_rank_zero(part: mx.array, group: Group) -> mx.array:
     """On rank 0, all the processes' parts, joined along axis 0. Elsewhere, `part`."""
     if group.rank() > 0:
         mx.eval(mx.distributed.send(part, 0, group=group))
@@ -101,12 +101,12 @@ def whole_on_first_rank(part: mx.array, group: Group) -> mx.array:
         part = mx.concatenate([part, *others])
         mx.eval(part)
     # `send` keeps a copy until it is received, and such copies must not pile up.
-    wait_for_all(group)
+    barrier(group)
     return part
 
 
 @contextmanager
-def collected_on_first_rank(model: nn.Module) -> Iterator[None]:
+def gathered_on_rank_zero(model: nn.Module) -> Iterator[None]:
     """Within the block, rank 0 has every trained parameter whole."""
     group = expert_group(model)
     trained = dict(tree_flatten(model.trainable_parameters()))
@@ -114,7 +114,7 @@ def collected_on_first_rank(model: nn.Module) -> Iterator[None]:
     if group is None or not own:
         yield
         return
-    model.update(tree_unflatten([(path, whole_on_first_rank(part, group)) for path, part in own]))
+    model.update(tree_unflatten([(path, gather_to_rank_zero(part, group)) for path, part in own]))
     try:
         yield
     finally:

@@ -23,20 +23,20 @@ class Batch:
     inputs: list[list[int]]
     targets: list[list[int]]
     # Which inputs are not padding, and which targets count in the loss.
-    present: list[list[bool]]
-    learned: list[list[bool]]
+    attention_mask: list[list[bool]]
+    loss_mask: list[list[bool]]
     # If rows hold several examples, an id for each input. A run of equal ids is one example.
     segments: list[list[int]] | None = None
 
     @property
     def token_count(self) -> int:
-        return sum(map(sum, self.present))
+        return sum(map(sum, self.attention_mask))
 
     @property
     def target_count(self) -> int:
-        return sum(map(sum, self.learned))
+        return sum(map(sum, self.loss_mask))
 
-    def share(self, rank: int, size: int) -> "Batch":
+    def shard(self, rank: int, size: int) -> "Batch":
         """One of `size` parts that have the same shape. Rows of padding fill up the last ones."""
         count, length = -(-len(self.inputs) // size), len(self.inputs[0])
 
@@ -46,7 +46,9 @@ class Batch:
 
         tokens = part(self.inputs, 0), part(self.targets, 0)
         segments = None if self.segments is None else part(self.segments, 0)
-        return Batch(*tokens, part(self.present, False), part(self.learned, False), segments)
+        return Batch(
+            *tokens, part(self.attention_mask, False), part(self.loss_mask, False), segments
+        )
 
 
 class Batcher:
@@ -99,9 +101,9 @@ class Batcher:
             padding = length - _length(row)
             batch.inputs.append([at for one in row for at in one.tokens[:-1]] + [0] * padding)
             batch.targets.append([at for one in row for at in one.tokens[1:]] + [0] * padding)
-            batch.present.append([True] * (length - padding) + [False] * padding)
+            batch.attention_mask.append([True] * (length - padding) + [False] * padding)
             learned = [bool(flag) for one in row for flag in one.learned[1:]]
-            batch.learned.append(learned + [False] * padding)
+            batch.loss_mask.append(learned + [False] * padding)
             if batch.segments is not None:
                 ids = [number for number, one in enumerate(row, 1) for _ in range(one.length)]
                 batch.segments.append(ids + [0] * padding)

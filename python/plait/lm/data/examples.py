@@ -7,11 +7,11 @@ from datetime import date
 from functools import partial
 
 from plait.lm.data import first_release
-from plait.lm.data.records import Completion, Conversation, Notices, Progress, Record, Text
+from plait.lm.data.records import Completion, Conversation, DataWarnings, Progress, Record, Text
 from plait.lm.errors import InputError
+from plait.lm.text.assistant_masks import ChatInput, MaskedText, render_answers
 from plait.lm.text.chat import ChatError, Message
-from plait.lm.text.tokenizer import Tokenizer, template_of, vocabulary_of
-from plait.lm.text.turns import Chat, Passage, render_answers
+from plait.lm.text.tokenizer import Tokenizer
 from plait.lm.text.vocabulary import check_unicode
 
 EMPTY = "skipped, with nothing to learn"
@@ -51,7 +51,7 @@ class Dataset:
 
     examples: list[Example] = field(default_factory=list)
     places: list[str] = field(default_factory=list)
-    notices: Notices = field(default_factory=Notices)
+    warnings: DataWarnings = field(default_factory=DataWarnings)
 
     def add(self, record: Record, wholes: Iterable[Example], length: int) -> None:
         """Splits a long text into windows of `length` inputs, and cuts another record short."""
@@ -61,9 +61,9 @@ class Dataset:
         else:
             kept = [cut for whole in wholes if (cut := whole.window(0, length)).target_count]
         if not kept:
-            self.notices.add(record.place, TOO_LONG if wholes else EMPTY)
+            self.warnings.add(record.place, TOO_LONG if wholes else EMPTY)
         elif sum(one.target_count for one in kept) < sum(one.target_count for one in wholes):
-            self.notices.add(record.place, CUT)
+            self.warnings.add(record.place, CUT)
         self.examples += kept
         self.places += [record.place] * len(kept)
 
@@ -83,7 +83,7 @@ def make_dataset(
     Some templates print the date, and `today` is the one that they get.
     """
     dataset = Dataset()
-    encoder = _Encoder(tokenizer, raw, today or date.today(), dataset.notices, as_first_release)
+    encoder = _Encoder(tokenizer, raw, today or date.today(), dataset.warnings, as_first_release)
     for start in range(0, len(records), _CHUNK):
         chunk = records[start : start + _CHUNK]
         for record, wholes in zip(chunk, encoder.encode(chunk), strict=True):
@@ -91,7 +91,7 @@ def make_dataset(
         if progress:
             progress("Tokenizing", start + len(chunk), len(records))
     if not dataset.examples:
-        raise InputError(f"no example is left to use: {'; '.join(dataset.notices.lines())}")
+        raise InputError(f"no example is left to use: {'; '.join(dataset.warnings.lines())}")
     return dataset
 
 
@@ -99,18 +99,23 @@ class _Encoder:
     """Gives the examples of records at their full length."""
 
     def __init__(
-        self, tokenizer: Tokenizer, raw: bool, today: date, notices: Notices, is_first_release: bool
+        self,
+        tokenizer: Tokenizer,
+        raw: bool,
+        today: date,
+        warnings: DataWarnings,
+        is_first_release: bool,
     ) -> None:
         # A missing or broken tokenizer is no fault of the first record, so find out before it.
         self._around = tokenizer.encode("")
-        self._tokenizer, self._vocabulary = tokenizer, vocabulary_of(tokenizer)
+        self._tokenizer, self._vocabulary = tokenizer, tokenizer._vocabulary
         self._as_chat = not raw and tokenizer.chat_template is not None
-        self._today, self._notices, self._is_first_release = today, notices, is_first_release
+        self._today, self._warnings, self._is_first_release = today, warnings, is_first_release
         ends = (tokenizer.decode([token]) for token in tokenizer.eos_token_ids)
         self._end_tokens = tuple(filter(str.strip, ends))
 
     def encode(self, records: Sequence[Record]) -> list[list[Example]]:
-        plain: list[tuple[int, Passage]] = []
+        plain: list[tuple[int, MaskedText]] = []
         chats: dict[int, Conversation] = {}
         for number, record in enumerate(records):
             if _is_empty(record):
@@ -120,32 +125,32 @@ class _Encoder:
             elif isinstance(record, Completion) and self._as_chat:
                 chats[number] = record.as_conversation()
             else:
-                plain.append((number, self._plain_passage(record)))
+                plain.append((number, self._plain_text(record)))
         examples: list[list[Example]] = [[] for _ in records]
-        for passages, is_plain in (plain, True), (list(self._render(chats)), False):
+        for masked_texts, is_plain in (plain, True), (list(self._render(chats)), False):
             texts = [
-                check_unicode(one.text, f"{records[n].place}: the text") for n, one in passages
+                check_unicode(one.text, f"{records[n].place}: the text") for n, one in masked_texts
             ]
             encodings = self._vocabulary.encode_all(texts, is_plain)
-            for (number, passage), encoding in zip(passages, encodings, strict=True):
-                tokens, learned = _mark(passage, encoding)
+            for (number, masked_text), encoding in zip(masked_texts, encodings, strict=True):
+                tokens, learned = _mark(masked_text, encoding)
                 if is_plain:
-                    self._mend_ends(tokens, learned)
+                    self._fix_bos_and_eos(tokens, learned)
                 examples[number].append(Example(tokens, bytes(learned)))
         return examples
 
-    def _plain_passage(self, record: Text | Completion) -> Passage:
+    def _plain_text(self, record: Text | Completion) -> MaskedText:
         if isinstance(record, Text):
             prompt, text = "", record.text
         else:
             prompt, text = record.plain_prompt, record.plain_prompt + record.completion
             for name in record.variables or ():
-                self._notices.add(record.place, f'"{name}" is not used without a chat template')
+                self._warnings.add(record.place, f'"{name}" is not used without a chat template')
         if not self._is_first_release and text.rstrip().endswith(self._end_tokens):
             text = text.rstrip()
-        return Passage(text, [(len(prompt), len(text))])
+        return MaskedText(text, [(len(prompt), len(text))])
 
-    def _mend_ends(self, tokens: "array[int]", learned: bytearray) -> None:
+    def _fix_bos_and_eos(self, tokens: "array[int]", learned: bytearray) -> None:
         """Leaves one start token where the tokenizer adds one, and one end token, learned."""
         ends = self._tokenizer.eos_token_ids
         if self._around and not self._is_first_release:
@@ -159,7 +164,7 @@ class _Encoder:
             tokens.append(ends[0])
             learned.append(True)
 
-    def _render(self, chats: dict[int, Conversation]) -> Iterator[tuple[int, Passage]]:
+    def _render(self, chats: dict[int, Conversation]) -> Iterator[tuple[int, MaskedText]]:
         records = list(chats.values())
         if not records:
             return
@@ -167,17 +172,17 @@ class _Encoder:
             raise InputError(
                 f'{records[0].place}: "messages" need a chat template, and this model has none'
             )
-        template = replace(template_of(self._tokenizer), today=self._today)
+        template = replace(self._tokenizer._template, today=self._today)
         render = first_release.render_answers if self._is_first_release else render_answers
-        items = [Chat(self._tidied(one), one.variables, one.learned) for one in records]
+        items = [ChatInput(self._tidied(one), one.variables, one.learned) for one in records]
         try:
             renderings = template.run(partial(render, self._end_tokens), items)
         except ChatError as error:
             raise InputError(f"{records[error.index].place}: {error}") from None
         for (number, record), rendering in zip(chats.items(), renderings, strict=True):
             for omission in dict.fromkeys(rendering.omissions):
-                self._notices.add(record.place, f"the chat template leaves out {omission}")
-            yield from ((number, passage) for passage in rendering.passages)
+                self._warnings.add(record.place, f"the chat template leaves out {omission}")
+            yield from ((number, masked_text) for masked_text in rendering.masked_texts)
 
     def _tidied(self, record: Conversation) -> Sequence[Message]:
         """The template ends each answer, so an end token in the data would be a second one."""
@@ -190,7 +195,7 @@ class _Encoder:
                 if message["role"] == "assistant" and content.rstrip().endswith(token):
                     messages[index] = {**message, "content": content.rstrip()[: -len(token)]}
                 elif message["role"] == "user":
-                    self._notices.add(record.place, _RENDERED)
+                    self._warnings.add(record.place, _RENDERED)
         return messages
 
 
@@ -200,10 +205,12 @@ def _is_empty(record: Record) -> bool:
     return not (record.text if isinstance(record, Text) else record.completion).strip()
 
 
-def _mark(passage: Passage, encoding: Iterable[tuple[int, int]]) -> tuple["array[int]", bytearray]:
+def _mark(
+    masked_text: MaskedText, encoding: Iterable[tuple[int, int]]
+) -> tuple["array[int]", bytearray]:
     """A token is learned if its last character is, since it can span a prompt and an answer."""
-    ends_learned = bytearray(len(passage.text) + 1)
-    for start, stop in passage.spans:
+    ends_learned = bytearray(len(masked_text.text) + 1)
+    for start, stop in masked_text.spans:
         ends_learned[start + 1 : stop + 1] = b"\1" * (stop - start)
     # Packed integers take a ninth of the memory of a list of them.
     tokens, learned = array("I"), bytearray()

@@ -5,8 +5,8 @@ from typing import Any
 
 from plait.lm.data.records import Completion, Conversation, Record, Text
 from plait.lm.errors import InputError
+from plait.lm.text.assistant_masks import ChatInput, MaskedText, Rendering
 from plait.lm.text.chat import ChatTemplate
-from plait.lm.text.turns import Chat, Passage, Rendering
 
 _KEYS = ("text", "prompt", "completion", "messages", "tools", "documents")
 
@@ -43,11 +43,13 @@ def _message(value: Any) -> dict[str, Any]:
     return {**fields, "role": fields["role"].strip().lower(), "content": fields.get("content", "")}
 
 
-def render_answers(_: Sequence[str], template: ChatTemplate, chat: Chat) -> Rendering:
+def render_answers(_: Sequence[str], template: ChatTemplate, chat: ChatInput) -> Rendering:
     """That release took only templates which append."""
 
     def length(count: int, is_prompt: bool) -> int:
         return len(template.render_here(chat.messages[:count], is_prompt, chat.variables))
 
     spans = [(length(index, True), length(index + 1, False)) for index in chat.learned]
-    return Rendering([Passage(template.render_here(chat.messages, False, chat.variables), spans)])
+    return Rendering(
+        [MaskedText(template.render_here(chat.messages, False, chat.variables), spans)]
+    )

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from plait.lm.data.forms import Columns, Forms
-from plait.lm.data.reading import read_records, require_columns
-from plait.lm.data.records import Completion, Notices, Record, Text
+from plait.lm.data.formats import Columns, RecordParser
+from plait.lm.data.reading import read_records
+from plait.lm.data.records import Completion, DataWarnings, Record, Text
 from plait.lm.data.sources import Sources, find_files
 from plait.lm.errors import InputError
+from plait.lm.text.assistant_masks import ChatInput, render_prompt
 from plait.lm.text.chat import Message, Variables
-from plait.lm.text.tokenizer import Tokenizer, template_of
-from plait.lm.text.turns import Chat, render_prompt
+from plait.lm.text.tokenizer import Tokenizer
 
 
 @dataclass(frozen=True)
@@ -31,11 +31,12 @@ def read_prompts(sources: Sources, columns: Columns = None) -> list[Prompt]:
 
     A record's last answer is left out, if it has one. A plain text has a prompt on each line.
     """
-    notices = Notices()
-    forms = Forms(columns, notices, needs_answers=False)
-    records = read_records(find_files(sources, notices, to_measure=True).main, forms, by_line=True)
-    require_columns(forms)
-    notices.warn()
+    warnings = DataWarnings()
+    parser = RecordParser(columns, warnings, needs_answers=False)
+    files = find_files(sources, warnings, to_measure=True).main
+    records = read_records(files, parser, by_line=True)
+    parser.require_columns()
+    warnings.log()
     return [_prompt_of(record) for record in records]
 
 
@@ -66,7 +67,7 @@ def encode_prompt(
     """The ids, and those that the answer's text goes on from: none, if it is a chat's turn."""
     messages = [{"role": "user", "content": content}] if isinstance(content, str) else content
     if not raw and tokenizer.chat_template is not None:
-        (text,) = template_of(tokenizer).run(render_prompt, [Chat(messages, variables or {})])
+        (text,) = tokenizer._template.run(render_prompt, [ChatInput(messages, variables or {})])
         return tokenizer.encode(text, add_special_tokens=False), []
     if [message["role"] for message in messages] not in (["user"], ["system", "user"]):
         raise InputError("a conversation needs a chat template")

@@ -8,10 +8,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from plait.lm.data import first_release
-from plait.lm.data.forms import Forms
+from plait.lm.data.formats import RecordParser
 from plait.lm.data.records import Progress, Record
 from plait.lm.data.tables import Row, delimited_rows, parquet_rows, starts_with_header
-from plait.lm.errors import InputError, describe, name_some, summary
+from plait.lm.errors import InputError, name_some, summary
 from plait.lm.storage.json_files import decode_value, skip_space
 from plait.lm.storage.text_files import decode, read_bytes, read_rest
 
@@ -33,18 +33,18 @@ _RECORDS_PER_REPORT = 4096
 
 def read_records(
     paths: Sequence[Path],
-    forms: Forms,
+    parser: RecordParser,
     progress: Progress | None = None,
     *,
     as_first_release: bool = False,
     by_line: bool = False,
 ) -> list[Record]:
     """A plain text is one record or, `by_line`, one for each line."""
-    to_record = first_release.to_record if as_first_release else forms.to_record
+    to_record = first_release.to_record if as_first_release else parser.to_record
     records: list[Record] = []
     for path in paths:
         count = len(records)
-        for row, place in _rows(path, None if as_first_release else forms, by_line):
+        for row, place in _rows(path, None if as_first_release else parser, by_line):
             records.append(to_record(row, place))
             if progress and len(records) % _RECORDS_PER_REPORT == 0:
                 progress("Reading", len(records), None)
@@ -55,18 +55,12 @@ def read_records(
     return records
 
 
-def require_columns(forms: Forms) -> None:
-    """Call it once the data is read."""
-    if forms.unseen:
-        raise InputError(f"--columns names {describe(min(forms.unseen))}, which the data lacks")
-
-
 def kind_of(name: str) -> str:
     """The suffix that tells a file's format."""
     return Path(name.lower().removesuffix(".gz")).suffix
 
 
-def _rows(path: Path, forms: Forms | None, by_line: bool) -> Iterable[Row]:
+def _rows(path: Path, parser: RecordParser | None, by_line: bool) -> Iterable[Row]:
     name, suffix = str(path), kind_of(path.name)
     if suffix in _ADVICE:
         raise InputError(f"{path}: {suffix} files are not read; {_ADVICE[suffix]}")
@@ -88,8 +82,8 @@ def _rows(path: Path, forms: Forms | None, by_line: bool) -> Iterable[Row]:
         return []
     if suffix in _JSON_SUFFIXES or _STARTS_LIKE_JSON.match(text):
         return _JsonScanner(text, name).values()
-    if forms and (suffix in _DELIMITED_SUFFIXES or starts_with_header(text, forms)):
-        return delimited_rows(text, name, forms)
+    if parser and (suffix in _DELIMITED_SUFFIXES or starts_with_header(text, parser)):
+        return delimited_rows(text, name, parser)
     if not by_line:
         return [({"text": text.rstrip()}, name)]
     lines = enumerate(text.split("\n"), 1)

@@ -53,7 +53,7 @@ class Conversation:
 Record = Text | Completion | Conversation
 
 
-class Notices:
+class DataWarnings:
     """What befell some records, each with the first one's place and their count."""
 
     def __init__(self) -> None:
@@ -70,6 +70,6 @@ class Notices:
             for what, count in self.counts.items()
         ]
 
-    def warn(self) -> None:
+    def log(self) -> None:
         for line in self.lines():
             warn(line)

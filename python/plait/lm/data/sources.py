@@ -11,7 +11,7 @@ import huggingface_hub
 from huggingface_hub import constants
 
 from plait.lm.data.reading import ROW_SUFFIXES, kind_of
-from plait.lm.data.records import Notices
+from plait.lm.data.records import DataWarnings
 from plait.lm.errors import InputError, name_some
 from plait.lm.files import hub_failures
 
@@ -50,15 +50,15 @@ def is_hub_name(name: str) -> bool:
     return kind_of(match[1]) not in (*ROW_SUFFIXES, *_TEXT_SUFFIXES)
 
 
-def find_files(sources: Sources, notices: Notices, *, to_measure: bool = False) -> DataFiles:
+def find_files(sources: Sources, warnings: DataWarnings, *, to_measure: bool = False) -> DataFiles:
     """With `to_measure`, a folder's main files are those for validation or tests, if it has any."""
     files = DataFiles()
     for name in as_names(sources):
         if os.path.isdir(name):
             folder = Path(name)
-            main, validation = _choose(_names_in(folder), name, notices, to_measure)
+            main, validation = _choose(_names_in(folder), name, warnings, to_measure)
         elif is_hub_name(name):
-            folder, main, validation = _download(name, notices, to_measure)
+            folder, main, validation = _download(name, warnings, to_measure)
         else:
             folder, main, validation = Path(), [name], []
         files.main += [folder / entry for entry in main]
@@ -73,7 +73,7 @@ def _names_in(folder: Path) -> list[str]:
 
 
 def _choose(
-    names: Iterable[str], origin: str, notices: Notices, to_measure: bool
+    names: Iterable[str], origin: str, warnings: DataWarnings, to_measure: bool
 ) -> tuple[list[str], list[str]]:
     usable = []
     for name in sorted(names):
@@ -83,7 +83,7 @@ def _choose(
         if kind_of(name) in (*ROW_SUFFIXES, *_TEXT_SUFFIXES):
             usable.append(name)
         else:
-            notices.add(f"{origin}/{name}", "left out, since its kind of file is not read")
+            warnings.add(f"{origin}/{name}", "left out, since its kind of file is not read")
     has_train = "train" in (_split_of(name, any_word=True) for name in usable)
     splits: dict[str | None, list[str]] = {}
     for name in usable:
@@ -95,11 +95,11 @@ def _choose(
         raise InputError(f"{origin} holds {found}")
     if chosen[0] is not None:
         for name in splits.get(None, []):
-            notices.add(f"{origin}/{name}", f"left out, since other files are named {chosen[0]}")
+            warnings.add(f"{origin}/{name}", f"left out, since other files are named {chosen[0]}")
     else:
         for split, fate in ("test", "left out"), ("validation", "set aside"):
             for name in splits.get(split, []):
-                notices.add(f"{origin}/{name}", f"{fate}, since it is named as {split} data")
+                warnings.add(f"{origin}/{name}", f"{fate}, since it is named as {split} data")
     return splits[chosen[0]], [] if to_measure else splits.get("validation", [])
 
 
@@ -115,7 +115,9 @@ def _split_of(name: str, *, any_word: bool) -> str | None:
     return next((_SPLITS[word] for word in [*folders, *words] if word in _SPLITS), None)
 
 
-def _download(name: str, notices: Notices, to_measure: bool) -> tuple[Path, list[str], list[str]]:
+def _download(
+    name: str, warnings: DataWarnings, to_measure: bool
+) -> tuple[Path, list[str], list[str]]:
     match = _HUB_NAME.fullmatch(name)
     assert match is not None
     repository, revision = match[1], match[2] or constants.DEFAULT_REVISION
@@ -125,7 +127,7 @@ def _download(name: str, notices: Notices, to_measure: bool) -> tuple[Path, list
     if names == [part]:
         main, validation = names, list[str]()
     else:
-        main, validation = _choose(names, name, notices, to_measure)
+        main, validation = _choose(names, name, warnings, to_measure)
     # Several folders or formats are as a rule several versions of the data.
     if len({(PurePosixPath(entry).parent, kind_of(entry)) for entry in main}) > 1:
         raise InputError(

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import islice, takewhile
 from typing import Any
 
-from plait.lm.data.forms import EXPECTED, Forms, plain_name
+from plait.lm.data.formats import EXPECTED, RecordParser, plain_name
 from plait.lm.errors import InputError, describe, summary
 
 Row = tuple[Any, str]
@@ -29,7 +29,7 @@ class _Header:
     parts: dict[str, str]
 
 
-def starts_with_header(text: str, forms: Forms) -> bool:
+def starts_with_header(text: str, parser: RecordParser) -> bool:
     """Whether a file of no known kind is a table, as Excel's "Unicode Text" is.
 
     A spreadsheet pads a title with tabs, which tells it from a document that quotes a table.
@@ -37,11 +37,11 @@ def starts_with_header(text: str, forms: Forms) -> bool:
     first, *rest = text[:_CHARACTERS_SEARCHED].lstrip("\r\n").split("\n")
     padded = takewhile(lambda line: "\t" in line or not line.strip(), rest)
     start = "\n".join([first, *padded]) if "\t" in first else first
-    return any(len(header.parts) > 1 for header in _headers(start, forms))
+    return any(len(header.parts) > 1 for header in _headers(start, parser))
 
 
-def delimited_rows(text: str, name: str, forms: Forms) -> list[Row]:
-    headers = _headers(text[:_CHARACTERS_SEARCHED], forms)
+def delimited_rows(text: str, name: str, parser: RecordParser) -> list[Row]:
+    headers = _headers(text[:_CHARACTERS_SEARCHED], parser)
     if not headers:
         first = describe(text.lstrip().partition("\n")[0])
         raise InputError(f"{name} starts with {first}, but needs a header that has {EXPECTED}")
@@ -66,13 +66,13 @@ def delimited_rows(text: str, name: str, forms: Forms) -> list[Row]:
     raise faults[0]
 
 
-def _headers(text: str, forms: Forms) -> list[_Header]:
+def _headers(text: str, parser: RecordParser) -> list[_Header]:
     found = []
     for delimiter in _DELIMITERS:
         reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
         with suppress(csv.Error):
             for cells in islice(filter(any, reader), _ROWS_SEARCHED):
-                if parts := forms.parts_in([plain_name(cell) for cell in cells]):
+                if parts := parser.parts_in([plain_name(cell) for cell in cells]):
                     found.append(_Header(delimiter, reader.line_num, cells, parts))
     return found
 

@@ -6,17 +6,25 @@ from dataclasses import dataclass, replace
 
 import plait.core as mx
 from plait.lm.errors import name_some
-from plait.lm.files.layer_changes import set_parameter, unpacked_weight, untie_head
+from plait.lm.files.layer_changes import set_parameter, untie_head
 from plait.lm.files.tensors import Tensors, materialize
 from plait.lm.files.weights import gather
 from plait.lm.models.config import Config, Layout
 from plait.lm.models.decoder import Decoder
 from plait.lm.models.dora import DoRA, row_gains
 from plait.lm.models.layouts import Location, locate
-from plait.lm.models.lora import Experts, LoRA, Projection, install, projections, weight_shape
+from plait.lm.models.lora import (
+    Experts,
+    LoRA,
+    Projection,
+    install,
+    projections,
+    unpacked_weight,
+    weight_shape,
+)
 from plait.lm.models.sizes import parameter_shapes
 from plait.lm.parallel import expert_group
-from plait.nn.layers._expert_parallel import own_range
+from plait.nn.layers._expert_parallel import local_expert_range
 
 EMBEDDING, HEAD = "embed_tokens.weight", "lm_head.weight"
 
@@ -51,7 +59,7 @@ class AdapterReader(ABC):
         """That of the tensor which holds this parameter of a checkpoint whole, if one does."""
 
     @abstractmethod
-    def parts_head_from_embedding(self, config: Config) -> bool:
+    def unties_head(self, config: Config) -> bool:
         """Whether, over a model that ties the two, the adapter changes only one of them."""
 
     @abstractmethod
@@ -68,7 +76,7 @@ class AdapterReader(ABC):
     transposes_embedding = False
 
     def apply(self, model: Decoder, *, to_train: bool) -> None:
-        if self.parts_head_from_embedding(model.config):
+        if self.unties_head(model.config):
             untie_head(model)
         whole = self._read_whole(model)
         embedding = self.read_embedding(model.config)
@@ -142,7 +150,7 @@ class AdapterReader(ABC):
 def _adapt(model: Decoder, layer: Projection, pair: LowRank) -> LoRA:
     a, b = pair.a, pair.b
     if isinstance(layer, Experts) and (group := expert_group(model)) is not None:
-        a, b = a[own_range(len(a), group)], b[own_range(len(b), group)]
+        a, b = a[local_expert_range(len(a), group)], b[local_expert_range(len(b), group)]
     adapter = (LoRA if pair.magnitudes is None else DoRA)(layer, a.shape[-2], pair.scale)
     adapter.lora_a.weight = mx.contiguous(a.astype(mx.float32))
     adapter.lora_b.weight = mx.contiguous(b.astype(mx.float32))

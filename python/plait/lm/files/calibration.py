@@ -16,7 +16,7 @@ import plait.core as mx
 from plait import nn
 from plait.lm.models.decoder import Block, Decoder
 from plait.lm.models.forward_pass import ForwardPass
-from plait.nn.layers._expert_parallel import own_range
+from plait.nn.layers._expert_parallel import local_expert_range
 
 _ROWS, _LENGTH = 8, 64
 _LEAST_TOKENS_PER_EXPERT = 32
@@ -31,10 +31,10 @@ def measure_importance(model: Decoder) -> Iterator[dict[str, mx.array]]:
     """
     with mx.stream(mx.cpu):
         x = model._embed(_random_tokens(model.config.vocab_size))
-    shared = ForwardPass(mx.array(list(model.config.rope.periods)), model.activation_dtype)
+    context = ForwardPass(mx.array(list(model.config.rope.periods)), model.activation_dtype)
     for index in range(len(model.layers)):
         with mx.stream(mx.cpu):
-            x, squares = _run(model.layers[index], x, shared)
+            x, squares = _run(model.layers[index], x, context)
             found = {f"layers.{index}.mlp.{name}": _coarse(each) for name, each in squares.items()}
             mx.eval(x, found)
         yield found
@@ -50,19 +50,19 @@ def _random_tokens(vocab_size: int) -> mx.array:
     return mx.array(ids).reshape(_ROWS, _LENGTH)
 
 
-def _run(block: Block, x: mx.array, shared: ForwardPass) -> tuple[mx.array, dict[str, mx.array]]:
+def _run(block: Block, x: mx.array, context: ForwardPass) -> tuple[mx.array, dict[str, mx.array]]:
     """The layer's output, and the mean squares. Only copies of the modules are changed."""
     normalized: list[mx.array] = []
     hidden: list[mx.array] = []
     probe, mlp = copy.copy(block), copy.copy(block.mlp)
-    probe["post_attention_layernorm"] = _Tap(block.post_attention_layernorm, [], normalized)
-    mlp.down_proj = _Tap(block.mlp.down_proj, hidden, [])
-    x, _ = probe(x, shared, None, False)
+    probe["post_attention_layernorm"] = _Recorder(block.post_attention_layernorm, [], normalized)
+    mlp.down_proj = _Recorder(block.mlp.down_proj, hidden, [])
+    x, _ = probe(x, context, None, False)
     tokens = mx.flatten(normalized[0], 0, 1)
     inputs = mx.square(tokens).mean(axis=0)
     if isinstance(mlp, nn.MoE):
-        rows = tokens[_favourites(mlp, tokens)]
-        mlp._map_rows(rows, mx.arange(len(rows)))
+        rows = tokens[_top_tokens_per_expert(mlp, tokens)]
+        mlp._expert_mlp(rows, mx.arange(len(rows)))
         # An expert's own few tokens are a noisy sample.
         inputs = inputs + mx.square(rows).mean(axis=1)
     else:
@@ -71,12 +71,12 @@ def _run(block: Block, x: mx.array, shared: ForwardPass) -> tuple[mx.array, dict
     return x, {"gate_proj": inputs, "up_proj": inputs, "down_proj": down}
 
 
-def _favourites(mixture: nn.MoE, tokens: mx.array) -> mx.array:
+def _top_tokens_per_expert(mixture: nn.MoE, tokens: mx.array) -> mx.array:
     """Those that the router would most like to send to each expert, so that a rare one has some."""
     count = max(len(tokens) * mixture.top_k // mixture.num_experts, _LEAST_TOKENS_PER_EXPERT)
     preferences = mx.softmax(mixture.router(tokens), axis=-1).T
     if mixture.is_sharded and mixture.group is not None:
-        preferences = preferences[own_range(mixture.num_experts, mixture.group)]
+        preferences = preferences[local_expert_range(mixture.num_experts, mixture.group)]
     return mx.argsort(-preferences, axis=1)[:, :count]
 
 
@@ -87,7 +87,7 @@ def _coarse(squares: mx.array) -> mx.array:
     return ((bits + (1 << 22)) >> 23 << 23).view(mx.float32)
 
 
-class _Tap(nn.Module):
+class _Recorder(nn.Module):
     """Does what `layer` does, and keeps its inputs and outputs."""
 
     def __init__(self, layer: Any, inputs: list[mx.array], outputs: list[mx.array]) -> None:

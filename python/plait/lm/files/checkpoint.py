@@ -44,8 +44,8 @@ class Checkpoint:
 
     def config_values(self, dtype: mx.Dtype) -> dict[str, Any]:
         """The `config.json` of the model as it is now, with unpacked weights of that type."""
-        config, packing = self.model.config, ("quantization", "quantization_config")
-        values = {key: value for key, value in self.settings.values.items() if key not in packing}
+        config, dropped = self.model.config, ("quantization", "quantization_config")
+        values = {key: value for key, value in self.settings.values.items() if key not in dropped}
         # Transformers 4 reads the first of these keys, and Transformers 5 the second.
         changes: dict[str, Any] = dict.fromkeys(("torch_dtype", "dtype"), dtype_name(dtype))
         changes["tie_word_embeddings"] = config.tie_word_embeddings
@@ -69,9 +69,7 @@ class ModelFiles:
         return self.folder
 
 
-def fetch_description(
-    id_or_folder: str | os.PathLike[str], revision: str | None = None
-) -> ModelFiles:
+def fetch_metadata(id_or_folder: str | os.PathLike[str], revision: str | None = None) -> ModelFiles:
     """A model's config and tokenizer, so that it can be refused before its weights are fetched.
 
     The files of a run that was cut short are those of its last checkpoint.

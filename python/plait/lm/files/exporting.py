@@ -12,8 +12,8 @@ from plait.lm.errors import InputError
 from plait.lm.files.adapter import Adapter
 from plait.lm.files.base import Base
 from plait.lm.files.calibration import measure_importance
-from plait.lm.files.checkpoint import fetch_description, open_checkpoint, read_checkpoint
-from plait.lm.files.layer_changes import plain_layer, unpacked_weight
+from plait.lm.files.checkpoint import fetch_metadata, open_checkpoint, read_checkpoint
+from plait.lm.files.layer_changes import plain_layer
 from plait.lm.files.loading import choose_base
 from plait.lm.files.new_folder import check_is_free, new_folder
 from plait.lm.files.portable_config import as_mlx_lm_knows_it, with_older_keys
@@ -29,8 +29,8 @@ from plait.lm.models.layouts import (
     published_layout,
     stored_tensors,
 )
-from plait.lm.models.lora import LoRA
-from plait.lm.models.packing import Format
+from plait.lm.models.lora import LoRA, unpacked_weight
+from plait.lm.models.quantization_config import Format
 from plait.lm.storage.json_files import write_json
 from plait.utils import tree_flatten
 
@@ -73,8 +73,8 @@ def export_base(
         raise InputError("the path to export to is empty")
     folder = Path(os.path.expanduser(out))
     check_is_free(folder)
-    source = fetch_description(base.model, base.revision).fetch_weights()
-    packing = base.quantization if is_packed else None
+    source = fetch_metadata(base.model, base.revision).fetch_weights()
+    quantization = base.quantization if is_packed else None
     # A small correction to weights that lie on a grid would be rounded away, so packing comes last.
     if base.quantization is None or is_packed:
         checkpoint = read_checkpoint(source, base.dtype)
@@ -88,27 +88,29 @@ def export_base(
     if adapter is not None:
         adapter.apply(model)
         tokenizer = adapter.tokenizer(source)
-    formats = _merge(model, packing, dtype)
+    formats = _merge(model, quantization, dtype)
     values = with_older_keys(checkpoint.config_values(dtype))
-    if packing is not None:
+    if quantization is not None:
         section = _quantization_section(model, formats)
         values = as_mlx_lm_knows_it(values)
         values |= {"quantization": section, "quantization_config": section}
     with new_folder(folder) as draft:
         tokenizer.save(draft)
         write_json(draft / "config.json", values)
-        if packing is None:
+        if quantization is None:
             tensors = _tensors(model, {}, {}, published_layout(model.config))
             write_shards(draft, chain(tensors, _unused_tensors(source, model.config)), "pt")
         else:
-            is_fitted = packing.is_fitted and any(each["bits"] == 4 for each in formats.values())
+            is_fitted = quantization.is_fitted and any(
+                each["bits"] == 4 for each in formats.values()
+            )
             importance = _importance_in_base(source, base.dtype) if is_fitted else {}
             tensors = _tensors(model, formats, importance, mlx_layout(model.config))
             write_shards(draft, tensors, "mlx")
     return folder
 
 
-def _merge(model: Decoder, packing: Quantization | None, dtype: mx.Dtype) -> dict[str, Format]:
+def _merge(model: Decoder, quantization: Quantization | None, dtype: mx.Dtype) -> dict[str, Format]:
     """Leaves no adapter and nothing packed that cannot stay. Gives the formats still to apply."""
     config, on_a_grid = model.config, set()
     layers = dict(model.named_modules())
@@ -118,7 +120,7 @@ def _merge(model: Decoder, packing: Quantization | None, dtype: mx.Dtype) -> dic
             if "scales" in layer.base and layer.base.bits < 8:
                 on_a_grid.add(path)
         elif "scales" in layer and not isinstance(layers[path.rpartition(".")[0]], LoRA):
-            bits = packing and (packing.bits_for(path, config) or 8)
+            bits = quantization and (quantization.bits_for(path, config) or 8)
             # mlx-lm has no layers of FP8.
             if bits and layer.bits <= bits and layer.mode != "fp8":
                 continue
@@ -132,7 +134,7 @@ def _merge(model: Decoder, packing: Quantization | None, dtype: mx.Dtype) -> dic
         if mx.issubdtype(weight.dtype, mx.floating) and not is_kept:
             parent, name = parent_of(model, path)
             parent[name] = weight.astype(dtype)
-    return {} if packing is None else choose_formats(model, packing, finer=on_a_grid)
+    return {} if quantization is None else choose_formats(model, quantization, finer=on_a_grid)
 
 
 def _importance_in_base(source: Path, dtype: mx.Dtype | None) -> dict[str, mx.array]:
@@ -177,7 +179,7 @@ def _check_finite(path: str, weight: mx.array) -> None:
 def _unused_tensors(source: Path, config: Config) -> Iterator[tuple[str, mx.array]]:
     """Such as a vision tower. Plait has no use for them, but other programs expect them."""
     arrays = Tensors(source, weight_files(source), mapped=True).arrays
-    if config.packing is None and not detect_layout(config, arrays).converted:
+    if config.quantization_config is None and not detect_layout(config, arrays).converted:
         yield from (item for item in arrays.items() if item[0].startswith(config.unused_tensors))
 
 

@@ -125,9 +125,9 @@ class Snapshot:
                 self._repository, revision=self._revision, timeout=constants.HF_HUB_ETAG_TIMEOUT
             )
         except (KeyError, TypeError):
-            raise hub_failures.StrangeAnswerError from None
+            raise hub_failures.InvalidResponseError from None
         if not is_commit(info.sha) or info.siblings is None:
-            raise hub_failures.StrangeAnswerError
+            raise hub_failures.InvalidResponseError
         self._listing = {file.rfilename for file in info.siblings}
         return str(info.sha)
 

@@ -17,7 +17,7 @@ _ANOTHER_CACHE = "set HF_HUB_CACHE to another folder"
 _NEW_TOKEN = "correct or unset HF_TOKEN, or run `hf auth login`"
 
 
-class StrangeAnswerError(Exception):
+class InvalidResponseError(Exception):
     """A server answered, but not as the Hub does."""
 
 
@@ -39,7 +39,7 @@ def cause_of(error: Exception, revision: str) -> str:
         return f"your Hugging Face token has a character that no token has; {_NEW_TOKEN}"
     if isinstance(error, httpx.TransportError) or str(error).startswith(_WRONG_SIZE):
         return _broken_connection(error)
-    if isinstance(error, StrangeAnswerError | errors.FileMetadataError | json.JSONDecodeError):
+    if isinstance(error, InvalidResponseError | errors.FileMetadataError | json.JSONDecodeError):
         return f"{_host()} does not answer as the Hub does; check HF_ENDPOINT and any proxy"
     return _local_fault(error)
 

@@ -9,14 +9,6 @@ from plait.lm.files.quantization import parent_of
 from plait.lm.models.decoder import Decoder
 
 
-def unpacked_weight(layer: nn.Module) -> mx.array:
-    weight: mx.array = layer.weight
-    if "scales" not in layer:
-        return weight
-    packed = weight, layer.scales, layer.get("biases")
-    return mx.dequantize(*packed, **layer._format(), dtype=mx.float32)
-
-
 def plain_layer(like: nn.Module, weight: mx.array) -> nn.Module:
     """An unpacked layer that does the job of `like` with `weight`, and keeps its bias."""
     layer: nn.Module

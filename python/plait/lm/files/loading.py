@@ -6,8 +6,8 @@ import plait.core as mx
 from plait.lm.errors import InputError
 from plait.lm.files.adapter import Adapter
 from plait.lm.files.base import Base
-from plait.lm.files.checkpoint import fetch_description, open_checkpoint
-from plait.lm.files.memory import Demand, check_fits
+from plait.lm.files.checkpoint import fetch_metadata, open_checkpoint
+from plait.lm.files.memory import Workload, check_fits
 from plait.lm.files.quantization import Quantization
 from plait.lm.models.decoder import Decoder
 from plait.lm.text.tokenizer import Tokenizer
@@ -76,8 +76,8 @@ def load_base(
     base: Base, adapter: Adapter | str | os.PathLike[str] | None = None
 ) -> tuple[Decoder, Tokenizer]:
     opened = _opened(adapter)
-    files = fetch_description(base.model, base.revision)
-    check_fits(files.config, Demand(base.dtype, base.quantization))
+    files = fetch_metadata(base.model, base.revision)
+    check_fits(files.config, Workload(base.dtype, base.quantization))
     folder = files.fetch_weights()
     checkpoint = open_checkpoint(folder, base.dtype, quantization=base.quantization)
     tokenizer = checkpoint.tokenizer

@@ -26,7 +26,7 @@ class MlxReader(AdapterReader):
     def key_of(self, parameter: str) -> str | None:
         return parameter if parameter in self.tensors.arrays else None
 
-    def parts_head_from_embedding(self, config: Config) -> bool:
+    def unties_head(self, config: Config) -> bool:
         return False
 
     def read_embedding(self, config: Config) -> LowRank | None:

@@ -9,8 +9,14 @@ import math
 import plait.core as mx
 from plait.lm.files.tensors import Tensors
 from plait.lm.models.config import Config
-from plait.lm.models.packing import AFFINE_BITS, AFFINE_GROUP_SIZES, FLOAT_MODES, Format, Packing
 from plait.lm.models.parts.latent_attention import LatentAttentionSpec
+from plait.lm.models.quantization_config import (
+    AFFINE_BITS,
+    AFFINE_GROUP_SIZES,
+    FLOAT_MODES,
+    Format,
+    QuantizationConfig,
+)
 
 _WORD_BITS = 32
 _MXFP4_BLOCK_BYTES = 16
@@ -18,13 +24,13 @@ _E8M0_BIAS = 127
 
 
 def normalize(tensors: Tensors, config: Config) -> None:
-    method = config.packing and config.packing.method
+    method = config.quantization_config and config.quantization_config.method
     for name in list(tensors.arrays):
         if method == "mxfp4" and name.endswith("_blocks"):
             _view_mxfp4(tensors, name.removesuffix("_blocks"))
         elif method == "fp8" and name.endswith("_scale_inv"):
-            assert config.packing is not None
-            _view_fp8(tensors, name.removesuffix("_scale_inv"), config.packing.block)
+            assert config.quantization_config is not None
+            _view_fp8(tensors, name.removesuffix("_scale_inv"), config.quantization_config.block)
         elif method == "fp8" and name.endswith(("activation_scale", ".input_scale")):
             # Plait quantizes no activations.
             del tensors.arrays[name]
@@ -33,7 +39,12 @@ def normalize(tensors: Tensors, config: Config) -> None:
 
 
 def format_of(
-    tensors: Tensors, name: str, words: mx.array, scales: mx.array, inputs: int, packing: Packing
+    tensors: Tensors,
+    name: str,
+    words: mx.array,
+    scales: mx.array,
+    inputs: int,
+    quantization_config: QuantizationConfig,
 ) -> Format:
     """That of the layer `name`, each of whose rows has so many `inputs`."""
     if words.dtype != mx.uint32:
@@ -45,7 +56,7 @@ def format_of(
     if bits in AFFINE_BITS and scales.dtype == mx.uint8 and group_size in (16, 32):
         mode = FLOAT_MODES.get((int(group_size), int(bits)))
     elif bits in AFFINE_BITS and group_size in AFFINE_GROUP_SIZES:
-        mode = "fp8" if packing.method == "fp8" and bits == 8 else "affine"
+        mode = "fp8" if quantization_config.method == "fp8" and bits == 8 else "affine"
     if mode is None:
         raise tensors.error(
             f"{name} has words of shape {words.shape} and {scales.dtype} scales of shape "
@@ -107,16 +118,24 @@ def _join_latent_maps(tensors: Tensors, attention: str, config: Config) -> None:
 
     def unpacked(name: str, shape: tuple[int, int, int]) -> mx.array:
         weight = tensors.pop(f"{name}.weight")
-        if config.packing is not None and f"{name}.scales" in tensors.arrays and weight.ndim:
+        if (
+            config.quantization_config is not None
+            and f"{name}.scales" in tensors.arrays
+            and weight.ndim
+        ):
             parts = [tensors.pop(f"{name}.scales")]
-            format_ = format_of(tensors, name, weight, parts[0], shape[-1], config.packing)
+            format_ = format_of(
+                tensors, name, weight, parts[0], shape[-1], config.quantization_config
+            )
             parts += [tensors.pop(f"{name}.biases")] if format_["mode"] == "affine" else []
             if all(part.shape == (*weight.shape[:-1], parts[0].shape[-1]) for part in parts):
                 biases = parts[1] if parts[1:] else None
                 weight = mx.dequantize(weight, parts[0], biases, **format_, dtype=mx.float32)
         return tensors.checked(f"{name}.weight", weight, shape)
 
-    to_keys = unpacked(f"{attention}.embed_q", (spec.heads, spec.rank, spec.plain_dim))
-    to_values = unpacked(f"{attention}.unembed_out", (spec.heads, spec.value_dim, spec.rank))
+    to_keys = unpacked(f"{attention}.embed_q", (spec.heads, spec.kv_lora_rank, spec.nope_dim))
+    to_values = unpacked(
+        f"{attention}.unembed_out", (spec.heads, spec.value_dim, spec.kv_lora_rank)
+    )
     joined = mx.concatenate([to_keys.swapaxes(1, 2), to_values], axis=1)
     tensors.add(f"{attention}.kv_b_proj.weight", mx.flatten(joined, 0, 1))

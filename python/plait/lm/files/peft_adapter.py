@@ -95,7 +95,7 @@ class PeftReader(AdapterReader):
         keys = f"{_PREFIX}{parameter}", f"{_PREFIX}{module}.base_layer.{name}"
         return next((key for key in keys if key in self.tensors.arrays), None)
 
-    def parts_head_from_embedding(self, config: Config) -> bool:
+    def unties_head(self, config: Config) -> bool:
         # PEFT adapts or copies each module by itself, whatever shares its weight.
         is_adapted = self._has("lm_head") or self._embedding_module(config) is not None
         tables = [self._table(path, config) for path in (EMBEDDING, HEAD)]

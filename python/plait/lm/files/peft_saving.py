@@ -33,7 +33,9 @@ def save_adapter(model: Decoder, folder: Path, base_model: str, commit: str | No
         location = locate(f"{path}.weight", config, memory_layout(config))
         if location.half is not None:
             gate, up = (pairs.get(f"{module_of(path)}.{name}_proj") for name in ("gate", "up"))
-            pair = _fuse(gate or _silent(pair), up or _silent(pair), location.interleaved)
+            pair = _fuse(
+                gate or _zero_adapter(pair), up or _zero_adapter(pair), location.interleaved
+            )
         if _is_parameter(path, config):
             parameters[location.names[0]] = pair
         else:
@@ -48,7 +50,7 @@ def _is_parameter(path: str, config: Config) -> bool:
     return path.endswith(".router") or kind_of(path, config) == "experts"
 
 
-def _silent(like: LowRank) -> LowRank:
+def _zero_adapter(like: LowRank) -> LowRank:
     return LowRank(like.a, mx.zeros_like(like.b), like.scale)
 
 

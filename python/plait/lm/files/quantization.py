@@ -11,7 +11,7 @@ from plait.lm.files.calibration import measure_importance
 from plait.lm.files.tensors import materialize
 from plait.lm.models.config import Config
 from plait.lm.models.decoder import Decoder
-from plait.lm.models.packing import Format, stored_bits
+from plait.lm.models.quantization_config import Format, stored_bits
 from plait.lm.models.sizes import kind_of
 
 _WIDTHS = (4, 8)
@@ -74,7 +74,7 @@ class Quantization:
 
 def quantize_model(model: Decoder, quantization: Quantization) -> None:
     """Takes a model whose weights are not evaluated yet."""
-    if model.config.packing is not None:
+    if model.config.quantization_config is not None:
         raise InputError("this checkpoint is quantized already, so it cannot be quantized again")
     formats = choose_formats(model, quantization)
     left = dict(formats)

@@ -9,9 +9,9 @@ from plait.lm.files.tensors import Tensors
 from plait.lm.models.config import Config, Layout
 from plait.lm.models.decoder import Decoder
 from plait.lm.models.layouts import Location, detect_layout, is_unused, locate
-from plait.lm.models.packing import Format, Packing
+from plait.lm.models.quantization_config import Format, QuantizationConfig
 from plait.lm.parallel import Group, shard_experts
-from plait.nn.layers._expert_parallel import own_range
+from plait.nn.layers._expert_parallel import local_expert_range
 from plait.nn.layers.moe import sharded_parameters
 from plait.utils import tree_flatten, tree_unflatten
 
@@ -27,8 +27,8 @@ def build_model(
         config = replace(config, tie_word_embeddings=False)
     # Arrays are lazy, so the random initial weights are never computed.
     model = Decoder(config)
-    if config.packing is not None:
-        _pack_as_stored(model, config.packing, tensors, layout)
+    if config.quantization_config is not None:
+        _pack_as_stored(model, config.quantization_config, tensors, layout)
     wanted = dict(tree_flatten(model.parameters()))
     locations = {}
     # One at a time, since a configuration can ask for millions of tensors that are not there.
@@ -59,7 +59,7 @@ def gather(
     """The stored value of `parameter`, or with a `group` this process's share of it."""
     shape = location.stored_shape(parameter.shape)
     parts = [tensors.take(name, shape, parameter.dtype) for name in location.names]
-    own = slice(None) if group is None else own_range(parameter.shape[0], group)
+    own = slice(None) if group is None else local_expert_range(parameter.shape[0], group)
     if location.per_expert:
         return mx.stack(parts[own])
     weight = location.extract(parts[0][own])
@@ -71,7 +71,9 @@ def _is_fp8(layer: nn.Module) -> bool:
     return "scales" in layer and layer.mode == "fp8"
 
 
-def _pack_as_stored(model: Decoder, packing: Packing, tensors: Tensors, layout: Layout) -> None:
+def _pack_as_stored(
+    model: Decoder, quantization_config: QuantizationConfig, tensors: Tensors, layout: Layout
+) -> None:
     """Makes a quantized layer of each one for which the checkpoint has scales."""
 
     def stored_format(path: str, layer: nn.Module) -> Format | bool:
@@ -84,7 +86,7 @@ def _pack_as_stored(model: Decoder, packing: Packing, tensors: Tensors, layout: 
         words = words.swapaxes(-1, -2) if weight.transposed else words
         scales, inputs = tensors.arrays[name], layer.weight.shape[-1]
         name = name.removesuffix(".scales")
-        return packed_tensors.format_of(tensors, name, words, scales, inputs, packing)
+        return packed_tensors.format_of(tensors, name, words, scales, inputs, quantization_config)
 
     nn.quantize(model, class_predicate=stored_format)
 

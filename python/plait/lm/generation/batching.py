@@ -8,8 +8,13 @@ from typing import Any
 import plait.core as mx
 from plait.lm.data.prompts import Prompt, encode_prompt
 from plait.lm.errors import InputError
-from plait.lm.generation.answers import Answer, Rules
-from plait.lm.generation.decoding import PREFILL_CHUNK, Batch, Sequencer, shared_length
+from plait.lm.generation.decoding import (
+    PREFILL_CHUNK,
+    DecodeBatch,
+    DecodeSession,
+    common_prefix_length,
+)
+from plait.lm.generation.generate import Answer, GenerationConfig
 from plait.lm.models.decoder import Decoder
 from plait.lm.text.chat import Message
 from plait.lm.text.tokenizer import Tokenizer
@@ -47,13 +52,13 @@ def generate_batch(
         )
     if not isinstance(batch_size, int) or batch_size < 1:
         raise InputError(f"batch_size must be a whole number, 1 or more, but is {batch_size!r}")
-    rules = Rules(model, tokenizer, **options)
-    answers = (_answer_to(rules, prompt, number, raw) for number, prompt in enumerate(prompts, 1))
+    config = GenerationConfig(model, tokenizer, **options)
+    answers = (_answer_to(config, prompt, number, raw) for number, prompt in enumerate(prompts, 1))
     groups = _in_groups(answers, _BATCHES_AHEAD * batch_size)
     return (text for group in groups for text in _Scheduler(model, group, batch_size).texts())
 
 
-def _answer_to(rules: Rules, prompt: object, number: int, raw: bool) -> Answer:
+def _answer_to(config: GenerationConfig, prompt: object, number: int, raw: bool) -> Answer:
     place = f"prompt {number}"
     if isinstance(prompt, str):
         prompt = Prompt(place, prompt)
@@ -62,8 +67,8 @@ def _answer_to(rules: Rules, prompt: object, number: int, raw: bool) -> Answer:
     if not isinstance(prompt, Prompt):
         raise TypeError(f"{place} must be a str or a list of messages, not {type(prompt).__name__}")
     try:
-        ids, context = encode_prompt(rules.tokenizer, prompt.content, prompt.variables, raw=raw)
-        return Answer(rules, ids, continues_text=bool(context))
+        ids, context = encode_prompt(config.tokenizer, prompt.content, prompt.variables, raw=raw)
+        return Answer(config, ids, continues_text=bool(context))
     except InputError as error:
         raise InputError(f"{prompt.place}: {error}") from None
 
@@ -92,7 +97,7 @@ class _Scheduler:
         unfinished = (answer for answer in answers if not answer.is_finished)
         self._waiting = deque(sorted(unfinished, key=lambda answer: len(answer.tokens)))
         self._running: list[Answer] = []
-        self._batch = Batch(model, 0)
+        self._batch = DecodeBatch(model, 0)
         # The longest that a row has been. The cache keeps that capacity until the batch is empty.
         self._longest = 0
         self._prefix = self._read_shared_prefix()
@@ -104,18 +109,18 @@ class _Scheduler:
                 self._admit()
                 if self._running:
                     tokens = [running.tokens[-1] for running in self._running]
-                    _choose(self._running, self._batch.decode(tokens))
+                    _sample(self._running, self._batch.decode(tokens))
             yield answer.text()
 
-    def _read_shared_prefix(self) -> Batch:
+    def _read_shared_prefix(self) -> DecodeBatch:
         """What all the prompts begin with, such as a system prompt, is read once."""
-        sequencer = Sequencer(self._model)
+        session = DecodeSession(self._model)
         prompts = [answer.tokens for answer in self._waiting]
         if len(prompts) > 1:
-            length = min(shared_length(prompts[0][:-1], prompt) for prompt in prompts)
+            length = min(common_prefix_length(prompts[0][:-1], prompt) for prompt in prompts)
             if length * len(prompts) > _TOKENS_PER_PASS:
-                sequencer.start(prompts[0][:length])
-        return sequencer.batch
+                session.start(prompts[0][:length])
+        return session.batch
 
     def _most_rows(self, length: int) -> int:
         """How many rows there may be, if one has `length` tokens and reads another."""
@@ -126,7 +131,7 @@ class _Scheduler:
         """Drops the finished rows. If the rest outgrow the cache, the newest wait again."""
         rows = [row for row, answer in enumerate(self._running) if not answer.is_finished]
         if not rows:
-            self._batch, self._running, self._longest = Batch(self._model, 0), [], 0
+            self._batch, self._running, self._longest = DecodeBatch(self._model, 0), [], 0
             return
         self._longest = max(self._longest, *(self._batch.lengths[row] for row in rows))
         while len(rows) > self._most_rows(0):
@@ -137,14 +142,14 @@ class _Scheduler:
 
     def _admit(self) -> None:
         while group := self._next_group():
-            batch = Batch(self._model, 0)
+            batch = DecodeBatch(self._model, 0)
             batch.extend(self._prefix)
             batch.select([0] * len(group))
             rows = [answer.tokens[batch.lengths[0] :] for answer in group]
             # Only a prompt that is read alone can be longer than a chunk.
             for start in range(0, len(rows[0]), PREFILL_CHUNK):
                 logits = batch.prefill([row[start : start + PREFILL_CHUNK] for row in rows])
-            _choose(group, logits)
+            _sample(group, logits)
             if going_on := [row for row, answer in enumerate(group) if not answer.is_finished]:
                 if len(going_on) < len(group):
                     batch.select(going_on)
@@ -169,6 +174,6 @@ class _Scheduler:
         return group
 
 
-def _choose(answers: Sequence[Answer], logits: mx.array) -> None:
+def _sample(answers: Sequence[Answer], logits: mx.array) -> None:
     for row, answer in enumerate(answers):
-        answer.choose(logits[row])
+        answer.sample(logits[row])

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from plait.lm.errors import InputError
-from plait.lm.generation.answers import Answer, Rules
-from plait.lm.generation.decoding import Sequencer, shared_length
+from plait.lm.generation.decoding import DecodeSession, common_prefix_length
+from plait.lm.generation.generate import Answer, GenerationConfig
 from plait.lm.models.decoder import Decoder
 from plait.lm.text.tokenizer import Tokenizer
 
@@ -28,9 +28,9 @@ class Chat:
         if tokenizer.chat_template is None:
             raise InputError("the model has no chat template, so it can only continue a text")
         self.messages = [] if system is None else [_turn("system", system)]
-        self._rules = Rules(model, tokenizer, **options)
-        self._sampler = self._rules.new_sampler()
-        self._sequencer = Sequencer(model)
+        self._config = GenerationConfig(model, tokenizer, **options)
+        self._sampler = self._config.new_sampler()
+        self._sequencer = DecodeSession(model)
         self._answer: Answer | None = None
 
     @property
@@ -48,16 +48,16 @@ class Chat:
                 refuses it. It is then left as it was.
         """
         question, reply = _turn("user", text), _turn("assistant", "")
-        messages, render = [*self.messages, question], self._rules.tokenizer.apply_chat_template
+        messages, render = [*self.messages, question], self._config.tokenizer.apply_chat_template
         prompt = render(messages, add_generation_prompt=True)
         # Templates often rewrite an answer, or its opening, once another turn follows it.
-        mark = min(shared_length(prompt, render(messages)), len(prompt) - 1)
-        self._answer = Answer(self._rules, prompt, continues_text=False, sampler=self._sampler)
+        snapshot_at = min(common_prefix_length(prompt, render(messages)), len(prompt) - 1)
+        self._answer = Answer(self._config, prompt, continues_text=False, sampler=self._sampler)
         self.messages += [question, reply]
-        return self._stream(self._answer, mark, reply)
+        return self._stream(self._answer, snapshot_at, reply)
 
-    def _stream(self, answer: Answer, mark: int, reply: dict[str, Any]) -> Iterator[str]:
-        pieces, text = answer.stream(self._sequencer, mark), ""
+    def _stream(self, answer: Answer, snapshot_at: int, reply: dict[str, Any]) -> Iterator[str]:
+        pieces, text = answer.stream(self._sequencer, snapshot_at), ""
         # A later turn takes the cache over, which ends this one.
         while answer is self._answer and (piece := next(pieces, None)) is not None:
             text += piece

@@ -34,7 +34,7 @@ class Sampler:
         self._min_p = min_p
         self._key = mx.random.key(random.getrandbits(32) if seed is None else seed)
 
-    def choose(self, logits: mx.array) -> int:
+    def sample(self, logits: mx.array) -> int:
         if not self._temperature:
             return int(mx.argmax(logits))
         # With the largest logit at zero, no small temperature can overflow.

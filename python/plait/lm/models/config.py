@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 from plait import nn
-from plait.lm.models.packing import Packing
+from plait.lm.models.quantization_config import QuantizationConfig
 from plait.lm.models.rope import Rope
 from plait.lm.storage.settings import Settings
 
@@ -103,7 +103,7 @@ class Config:
     embedding_multiplier: float = 1.0
     residual_multiplier: float = 1.0
     logits_scaling: float = 1.0
-    packing: Packing | None = None
+    quantization_config: QuantizationConfig | None = None
 
     @property
     def num_hidden_layers(self) -> int:

@@ -8,17 +8,17 @@ import plait.core as mx
 from plait import nn
 from plait.lm.models.cache import Cache, CacheView
 from plait.lm.models.config import Config
-from plait.lm.models.forward_pass import ForwardPass, positions_in
+from plait.lm.models.forward_pass import ForwardPass, position_ids
 from plait.lm.models.parts.norms import make_norm
 from plait.lm.models.precision import activation_dtype, product_dtype
 from plait.nn._precision import widen
 
 
 @dataclass
-class Routing:
-    """Collects what each layer's router did with the tokens where `present` is true."""
+class RouterStats:
+    """Collects what each layer's router did with the tokens where `attention_mask` is true."""
 
-    present: mx.array | None = None
+    attention_mask: mx.array | None = None
     balance_losses: list[mx.array] = field(default_factory=list)
     counts: list[mx.array] = field(default_factory=list)
 
@@ -40,23 +40,23 @@ class Block(nn.Module):
         self.mlp: Any = layer.feed_forward.build(config)
 
     def __call__(
-        self, x: mx.array, shared: ForwardPass, routing: Routing | None, only_last: bool
+        self, x: mx.array, context: ForwardPass, router_stats: RouterStats | None, only_last: bool
     ) -> tuple[mx.array, list[mx.array]]:
-        """With the result come the balance loss and the counts, if `routing` asks for them."""
-        update = self[self.mixer_name](self.input_layernorm(x).astype(shared.dtype), shared)
+        """With the result come the balance loss and the counts, if `router_stats` asks for them."""
+        update = self[self.mixer_name](self.input_layernorm(x).astype(context.dtype), context)
         x = x + self.residual_multiplier * widen(update)
         if only_last:
-            counts = None if shared.cache is None else shared.cache.counts
+            counts = None if context.cache is None else context.cache.counts
             x = x[:, -1:] if counts is None else mx.take_along_axis(x, counts[:, None, None] - 1, 1)
         normalized = self.post_attention_layernorm(x)
         if isinstance(self.mlp, nn.MoE):
-            present = None if routing is None else routing.present
-            update, *load = self.mlp._forward(
-                normalized, shared.dtype, routing is not None, present
+            attention_mask = None if router_stats is None else router_stats.attention_mask
+            update, *aux = self.mlp._forward(
+                normalized, context.dtype, router_stats is not None, attention_mask
             )
         else:
-            update, load = self.mlp(normalized.astype(shared.dtype)), []
-        return x + self.residual_multiplier * widen(update), load
+            update, aux = self.mlp(normalized.astype(context.dtype)), []
+        return x + self.residual_multiplier * widen(update), aux
 
 
 class Decoder(nn.Module):
@@ -92,7 +92,7 @@ class Decoder(nn.Module):
         self,
         tokens: mx.array,
         cache: CacheView | None = None,
-        routing: Routing | None = None,
+        router_stats: RouterStats | None = None,
         *,
         segments: mx.array | None = None,
         only_last: bool = False,
@@ -119,17 +119,17 @@ class Decoder(nn.Module):
                 f"[Decoder] segments must have the tokens' shape {tokens.shape}, "
                 f"not {segments.shape}"
             )
-        positions = None if segments is None else positions_in(segments)
+        positions = None if segments is None else position_ids(segments)
         dtype = product_dtype(self.norm.weight.dtype, tokens.size)
-        shared = ForwardPass(mx.array(list(self.config.rope.periods)), dtype, cache, positions)
+        context = ForwardPass(mx.array(list(self.config.rope.periods)), dtype, cache, positions)
         x = self._embed(tokens)
         for layer in self.layers:
-            is_cut = only_last and layer is self.layers[-1]
-            run = partial(layer, shared=shared, routing=routing, only_last=is_cut)
-            x, load = nn.utils.checkpoint(layer, run)(x) if recompute else run(x)
-            if routing is not None and load:
-                routing.balance_losses.append(load[0])
-                routing.counts.append(load[1])
+            is_trimmed = only_last and layer is self.layers[-1]
+            run = partial(layer, context=context, router_stats=router_stats, only_last=is_trimmed)
+            x, aux = nn.utils.checkpoint(layer, run)(x) if recompute else run(x)
+            if router_stats is not None and aux:
+                router_stats.balance_losses.append(aux[0])
+                router_stats.counts.append(aux[1])
         return x
 
     def new_cache(self, batch: int = 1) -> Cache:

@@ -15,14 +15,14 @@ class ForwardPass:
     # If rows hold several examples, each token's position in its own, of shape (batch, length).
     positions: mx.array | None = None
 
-    def rotate(self, x: mx.array, *, interleaved: bool = False) -> mx.array:
+    def apply_rope(self, x: mx.array, *, interleaved: bool = False) -> mx.array:
         """Turns the first features of `x`, of shape (batch, heads, length, features)."""
         if self.positions is None:
             return self._rope(x, 0 if self.cache is None else self.cache.offset, interleaved)
         batch, heads, length, features = x.shape
         alone = x.swapaxes(1, 2).reshape(batch * length, heads, 1, features)
-        turned = self._rope(alone, self.positions.flatten(), interleaved)
-        return turned.reshape(batch, length, heads, features).swapaxes(1, 2)
+        rotated = self._rope(alone, self.positions.flatten(), interleaved)
+        return rotated.reshape(batch, length, heads, features).swapaxes(1, 2)
 
     def _rope(self, x: mx.array, offset: int | mx.array, interleaved: bool) -> mx.array:
         return mx.fast.rope(
@@ -36,7 +36,7 @@ class ForwardPass:
         )
 
 
-def positions_in(segments: mx.array) -> mx.array:
+def position_ids(segments: mx.array) -> mx.array:
     """Counts from zero along each run of equal ids."""
     index = mx.arange(segments.shape[1])
     starts = mx.where(segments != mx.roll(segments, 1, axis=1), index, 0)

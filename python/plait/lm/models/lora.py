@@ -10,7 +10,7 @@ from plait.lm.models.config import Config
 from plait.lm.models.decoder import Decoder
 from plait.lm.models.sizes import kind_of
 from plait.lm.parallel import Group, expert_group
-from plait.nn.layers._expert_parallel import own_range
+from plait.nn.layers._expert_parallel import local_expert_range
 from plait.utils import tree_unflatten
 
 Experts = nn.ExpertLinear | nn.QuantizedExpertLinear
@@ -42,12 +42,16 @@ class LoRA(nn.Module):
 
     def merged_weight(self) -> mx.array:
         """The float32 weight of one plain layer that does the same."""
-        base = self.base
-        weight = base.weight
-        if isinstance(base, nn.QuantizedLinear | nn.QuantizedExpertLinear):
-            packed = weight, base.scales, base.get("biases")
-            weight = mx.dequantize(*packed, **base._format(), dtype=mx.float32)
-        return weight + (self.scale * self.lora_b.weight) @ self.lora_a.weight
+        return unpacked_weight(self.base) + (self.scale * self.lora_b.weight) @ self.lora_a.weight
+
+
+def unpacked_weight(layer: nn.Module) -> mx.array:
+    """The weight of a layer, dequantized to float32 if it is quantized."""
+    weight: mx.array = layer.weight
+    if "scales" not in layer:
+        return weight
+    packed = weight, layer.scales, layer.get("biases")
+    return mx.dequantize(*packed, **layer._format(), dtype=mx.float32)
 
 
 def weight_shape(layer: Projection) -> tuple[int, ...]:
@@ -66,7 +70,7 @@ def _projection(
         return nn.ExpertLinear(input_dims, output_dims, experts[0])
     count = experts[0] * group.size()
     layer = nn.ExpertLinear(input_dims, output_dims, count)
-    layer.weight = mx.contiguous(layer.weight[own_range(count, group)])
+    layer.weight = mx.contiguous(layer.weight[local_expert_range(count, group)])
     return layer
 
 

@@ -14,9 +14,9 @@ class Rope:
     periods: tuple[float, ...]
     context_length: int
     # YaRN lengthens the turned features of queries and keys by this factor.
-    magnitude: float = 1.0
+    attention_factor: float = 1.0
     # And in DeepSeek's models all their features, by this one.
-    latent_magnitude: float = 1.0
+    latent_attention_factor: float = 1.0
 
 
 def read_rope(
@@ -43,7 +43,7 @@ def read_rope(
     theta = rope.number("rope_theta", config.number("rope_theta", theta))
     if theta <= 1:
         raise config.error(f"rope_theta must be above 1, but is {theta}")
-    dims = _turned_dims(config, rope, head_dim, fraction)
+    dims = _rotary_dims(config, rope, head_dim, fraction)
     # These share the pairs among an image's axes, along all of which a text is at one position.
     rope.get("mrope_section"), rope.get("mrope_interleaved")
 
@@ -68,7 +68,7 @@ def read_rope(
     return result
 
 
-def _turned_dims(config: Settings, rope: Settings, head_dim: int, fraction: float | None) -> int:
+def _rotary_dims(config: Settings, rope: Settings, head_dim: int, fraction: float | None) -> int:
     key = "partial_rotary_factor"
     if fraction is None:
         for section in (config, rope):
@@ -137,10 +137,10 @@ def _yarn(plain: Rope, settings: Settings, original_context: int, theta: float) 
     # Some checkpoints were trained with this marker, which no formula uses.
     settings.get("finetuned")
     context = max(plain.context_length, int(original_context * factor))
-    return Rope(periods, context, *_yarn_magnitudes(settings, factor))
+    return Rope(periods, context, *_yarn_attention_factors(settings, factor))
 
 
-def _yarn_magnitudes(settings: Settings, factor: float) -> tuple[float, float]:
+def _yarn_attention_factors(settings: Settings, factor: float) -> tuple[float, float]:
     def growth(weight: float) -> float:
         return 1 + 0.1 * weight * math.log(max(factor, 1))
 

@@ -13,8 +13,13 @@ from plait.lm.storage.json_files import MAX_SETTINGS_BYTES
 from plait.lm.storage.settings import Settings
 from plait.lm.storage.text_files import read_model_text, read_to_copy
 from plait.lm.text.chat import ChatTemplate, Message
-from plait.lm.text.tokenizer_settings import TOKEN_MAP_FILE, numbered_tokens, read_amendments
-from plait.lm.text.vocabulary import MAX_TOKENIZER_BYTES, Amendments, Vocabulary, check_unicode
+from plait.lm.text.tokenizer_settings import TOKEN_MAP_FILE, numbered_tokens, read_overrides
+from plait.lm.text.vocabulary import (
+    MAX_TOKENIZER_BYTES,
+    TokenizerOverrides,
+    Vocabulary,
+    check_unicode,
+)
 
 _TEMPLATE_FILE = "chat_template.jinja"
 _TOOL_TEMPLATE_FILE = "additional_chat_templates/tool_use.jinja"
@@ -134,12 +139,15 @@ class Tokenizer:
             raise InputError(f"{self._folder} has no tokenizer.json, so the model cannot read text")
         settings = self._settings
         if not self._is_first_release:
-            amendments = read_amendments(settings, self._read_if_present)
+            overrides = read_overrides(settings, self._read_if_present)
         else:
-            amendments = Amendments(added_if_absent=numbered_tokens(settings))
+            overrides = TokenizerOverrides(added_if_absent=numbered_tokens(settings))
         split_special = settings.flag("split_special_tokens")
         return Vocabulary(
-            path, amendments, split_special=split_special, checks_seams=not self._is_first_release
+            path,
+            overrides,
+            split_special=split_special,
+            checks_boundaries=not self._is_first_release,
         )
 
     @cached_property
@@ -224,11 +232,3 @@ def generation_settings(tokenizer: Tokenizer) -> Settings:
     """The model's own, which older models keep in their config."""
     settings = tokenizer._read_if_present("generation_config.json")
     return settings if settings.values else tokenizer._read_if_present("config.json")
-
-
-def template_of(tokenizer: Tokenizer) -> ChatTemplate:
-    return tokenizer._template
-
-
-def vocabulary_of(tokenizer: Tokenizer) -> Vocabulary:
-    return tokenizer._vocabulary

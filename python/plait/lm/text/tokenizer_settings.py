@@ -7,17 +7,17 @@ import tokenizers
 
 from plait.lm.errors import describe
 from plait.lm.storage.settings import Settings
-from plait.lm.text.vocabulary import Amendments, check_unicode
+from plait.lm.text.vocabulary import TokenizerOverrides, check_unicode
 
 TOKEN_MAP_FILE = "special_tokens_map.json"
 # A token that the vocabulary lacks gets the next id, so the order matters.
 _ROLES = tuple(f"{role}_token" for role in ("bos", "eos", "unk", "sep", "pad", "cls", "mask"))
 
 
-def read_amendments(settings: Settings, read: Callable[[str], Settings]) -> Amendments:
+def read_overrides(settings: Settings, read: Callable[[str], Settings]) -> TokenizerOverrides:
     """`settings` are those of `tokenizer_config.json`, and `read` gives another file's by name."""
     special = _special_tokens(settings, read(TOKEN_MAP_FILE))
-    return Amendments(numbered_tokens(settings), special, _prepend_scheme(settings, read))
+    return TokenizerOverrides(numbered_tokens(settings), special, _prepend_scheme(settings, read))
 
 
 def numbered_tokens(settings: Settings) -> list[Any]:

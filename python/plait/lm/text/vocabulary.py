@@ -24,7 +24,7 @@ _SPACE = "\N{LOWER ONE EIGHTH BLOCK}"
 
 
 @dataclass(frozen=True)
-class Amendments:
+class TokenizerOverrides:
     """What a tokenizer's other files change in `tokenizer.json`. Tokens are `AddedToken`s."""
 
     # These replace the file's tokens of the same text, whose options may differ.
@@ -38,18 +38,23 @@ class Vocabulary:
     """The tokenizer in the file at `path`."""
 
     def __init__(
-        self, path: Path, amendments: Amendments, *, split_special: bool, checks_seams: bool
+        self,
+        path: Path,
+        overrides: TokenizerOverrides,
+        *,
+        split_special: bool,
+        checks_boundaries: bool,
     ) -> None:
-        self._path, self._checks_seams = path, checks_seams
+        self._path, self._checks_boundaries = path, checks_boundaries
         text = read_model_text(path, MAX_TOKENIZER_BYTES)
         with self._library_errors():
             self._backend = backend = tokenizers.Tokenizer.from_str(text)
-            if amendments.prepend_scheme and backend.token_to_id(_SPACE) is not None:
-                _set_spaces(backend, amendments.prepend_scheme)
-            backend.add_tokens(list(amendments.overriding))
+            if overrides.prepend_scheme and backend.token_to_id(_SPACE) is not None:
+                _set_spaces(backend, overrides.prepend_scheme)
+            backend.add_tokens(list(overrides.overriding))
             known = {token.content for token in backend.get_added_tokens_decoder().values()}
             absent: dict[str, Any] = {}
-            for token in amendments.added_if_absent:
+            for token in overrides.added_if_absent:
                 if token.content not in known:
                     absent.setdefault(token.content, token)
             backend.add_tokens(list(absent.values()))
@@ -64,7 +69,7 @@ class Vocabulary:
         done = 0
         for start, stop, origin, encoding in self._pieces(text, add_special_tokens):
             is_first, is_last = start == 0, stop >= len(text)
-            seam, is_before_text = done, True
+            boundary, is_before_text = done, True
             for token, (_, end), sequence in zip(
                 encoding.ids, encoding.offsets, encoding.sequence_ids, strict=True
             ):
@@ -74,7 +79,7 @@ class Vocabulary:
                         yield token, 0
                     continue
                 is_before_text = False
-                if (is_first or origin + end > seam) and (is_last or origin + end <= stop):
+                if (is_first or origin + end > boundary) and (is_last or origin + end <= stop):
                     done = origin + end
                     yield token, done
 
@@ -98,29 +103,29 @@ class Vocabulary:
         while start < (len(text) or 1):
             stop, origin = start + length, max(start - _CONTEXT_CHARACTERS, 0)
             encoding = self._encode(text[origin : stop + _CONTEXT_CHARACTERS], add_special_tokens)
-            if stop >= len(text) or self._is_clean_seam(text, stop, encoding, origin):
+            if stop >= len(text) or self._is_safe_boundary(text, stop, encoding, origin):
                 yield start, stop, origin, encoding
                 start, length = stop, _PIECE_CHARACTERS
             else:
                 length *= 2
 
-    def _is_clean_seam(self, text: str, seam: int, encoding: Any, origin: int) -> bool:
-        """Whether the tokens around `seam` stay the same when read from the next piece's origin.
+    def _is_safe_boundary(self, text: str, boundary: int, encoding: Any, origin: int) -> bool:
+        """Whether the tokens around `boundary` are the same when the next piece encodes them.
 
         In a long, repetitive word they depend on where the word began.
         """
-        if not self._checks_seams:
+        if not self._checks_boundaries:
             return True
 
-        def around_seam(encoding: Any, origin: int) -> list[tuple[int, int]]:
+        def around_boundary(encoding: Any, origin: int) -> list[tuple[int, int]]:
             ends = (origin + end for _, end in encoding.offsets)
             pairs = zip(encoding.ids, ends, strict=True)
-            return [pair for pair in pairs if abs(pair[1] - seam) <= _CONTEXT_CHARACTERS // 2]
+            return [pair for pair in pairs if abs(pair[1] - boundary) <= _CONTEXT_CHARACTERS // 2]
 
-        start = max(seam - _CONTEXT_CHARACTERS, 0)
-        again = self._encode(text[start : seam + 2 * _CONTEXT_CHARACTERS + 1], False)
-        near = around_seam(encoding, origin)
-        return bool(near) and near == around_seam(again, start)
+        start = max(boundary - _CONTEXT_CHARACTERS, 0)
+        again = self._encode(text[start : boundary + 2 * _CONTEXT_CHARACTERS + 1], False)
+        near = around_boundary(encoding, origin)
+        return bool(near) and near == around_boundary(again, start)
 
     def _encode(self, text: str, add_special_tokens: bool) -> Any:
         with self._library_errors():

@@ -23,7 +23,7 @@ def _limit(loss: float) -> float:
     return 1.2 * loss + 0.5
 
 
-class DivergenceWatch:
+class DivergenceMonitor:
     """Every process has one. They see the same losses, and so measure at the same steps."""
 
     def __init__(

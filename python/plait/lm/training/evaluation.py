@@ -8,9 +8,9 @@ from typing import Any
 import plait.core as mx
 from plait.lm.data.batches import Batcher
 from plait.lm.data.examples import Dataset, Example, make_dataset
-from plait.lm.data.forms import Columns, Forms
-from plait.lm.data.reading import read_records, require_columns
-from plait.lm.data.records import Notices, Record
+from plait.lm.data.formats import Columns, RecordParser
+from plait.lm.data.reading import read_records
+from plait.lm.data.records import DataWarnings, Record
 from plait.lm.data.sources import PathLike, Sources, find_files
 from plait.lm.errors import InputError
 from plait.lm.files import hub
@@ -20,7 +20,7 @@ from plait.lm.files.saved_run import result_or_checkpoint
 from plait.lm.models.decoder import Decoder
 from plait.lm.storage.settings import Settings
 from plait.lm.text.tokenizer import Tokenizer
-from plait.lm.training.data_sets import check_ids
+from plait.lm.training.datasets import check_ids
 from plait.lm.training.loss import summed_loss
 from plait.lm.training.recipe import DEFAULT_LENGTH, OptionError, check_option
 
@@ -86,7 +86,7 @@ def evaluate(
         raw=run.flag("raw") if raw is None else raw,
         today=_day_of(run),
     )
-    dataset.notices.warn()
+    dataset.warnings.log()
     result = _measure(model, dataset, batch_size)
     if adapter is None:
         return result
@@ -107,24 +107,24 @@ def read_examples(
     sequence_length: int = DEFAULT_LENGTH,
 ) -> list[Example]:
     """The examples that `train` would make of `data`, in its order, for a loop of one's own."""
-    notices = Notices()
-    forms = Forms(columns, notices)
-    records = read_records(find_files(data, notices).main, forms)
-    require_columns(forms)
+    warnings = DataWarnings()
+    parser = RecordParser(columns, warnings)
+    records = read_records(find_files(data, warnings).main, parser)
+    parser.require_columns()
     length = check_option("sequence_length", sequence_length)
     dataset = make_dataset(records, tokenizer, length, raw=raw)
-    notices.warn()
-    dataset.notices.warn()
+    warnings.log()
+    dataset.warnings.log()
     return dataset.examples
 
 
 def _read(data: Sources, columns: Columns, columns_of_run: Any) -> list[Record]:
-    notices = Notices()
-    forms = Forms(columns or (str(columns_of_run) if columns_of_run else None), notices)
-    records = read_records(find_files(data, notices, to_measure=True).main, forms)
+    warnings = DataWarnings()
+    parser = RecordParser(columns or (str(columns_of_run) if columns_of_run else None), warnings)
+    records = read_records(find_files(data, warnings, to_measure=True).main, parser)
     if columns:
-        require_columns(forms)
-    notices.warn()
+        parser.require_columns()
+    warnings.log()
     return records
 
 
@@ -149,8 +149,10 @@ def _measure(model: Decoder, dataset: Dataset, batch_size: int) -> Evaluation:
     model.eval()
     try:
         for batch in Batcher(examples, batch_size).one_pass():
-            inputs, targets, learned = map(mx.array, (batch.inputs, batch.targets, batch.learned))
-            total += float(summed_loss(model, model.hidden_states(inputs), targets, learned))
+            inputs, targets, loss_mask = map(
+                mx.array, (batch.inputs, batch.targets, batch.loss_mask)
+            )
+            total += float(summed_loss(model, model.hidden_states(inputs), targets, loss_mask))
     finally:
         model.train(was_training)
     tokens = sum(example.target_count for example in examples)

@@ -13,7 +13,9 @@ from plait.utils import tree_flatten, tree_unflatten
 def summed_loss(model: Decoder, hidden: mx.array, targets: mx.array, weights: mx.array) -> mx.array:
     """The sum of each target's cross entropy times its weight, from the model's `hidden_states`."""
     chunks = _chunks(model, model._head_inputs(hidden), targets, weights)
-    return mx.stack([_weighted(model._head_logits(x), *rest) for x, *rest in chunks]).sum()
+    return mx.stack(
+        [_weighted_cross_entropy(model._head_logits(x), *rest) for x, *rest in chunks]
+    ).sum()
 
 
 def differentiable_loss(
@@ -33,17 +35,25 @@ def differentiable_loss(
         named = list(zip(trained, parameters, strict=True))
         return with_parameters(tree_unflatten(named) if named else {}, x)  # type: ignore[no-any-return]
 
-    losses, of_inputs = [], []
-    of_parameters: list[mx.array] = []
+    losses, input_gradients = [], []
+    parameter_gradients: list[mx.array] = []
     for x, *rest in _chunks(model, mx.stop_gradient(inputs), targets, weights):
         # Otherwise the sums would be fused into one, which holds every chunk's gradient at once.
-        x = mx.depends(x, of_parameters) if of_parameters else x
-        loss, of_logits = mx.value_and_grad(_weighted)(model._head_logits(x), *rest)
-        _, (of_x, *own) = mx.vjp(head, [x, *constants], [of_logits.astype(x.dtype)])
+        x = mx.depends(x, parameter_gradients) if parameter_gradients else x
+        loss, logit_gradient = mx.value_and_grad(_weighted_cross_entropy)(
+            model._head_logits(x), *rest
+        )
+        _, (x_gradient, *chunk_gradients) = mx.vjp(
+            head, [x, *constants], [logit_gradient.astype(x.dtype)]
+        )
         losses.append(loss)
-        of_inputs.append(of_x)
-        of_parameters = list(map(mx.add, of_parameters, own)) if of_parameters else own
-    gradients = mx.concatenate(of_inputs).reshape(inputs.shape), *of_parameters
+        input_gradients.append(x_gradient)
+        parameter_gradients = (
+            list(map(mx.add, parameter_gradients, chunk_gradients))
+            if parameter_gradients
+            else chunk_gradients
+        )
+    gradients = mx.concatenate(input_gradients).reshape(inputs.shape), *parameter_gradients
     pairs = zip((inputs, *trained.values()), gradients, strict=True)
     terms = [(value * mx.stop_gradient(gradient)).sum() for value, gradient in pairs]
     return mx.stop_gradient(mx.stack(losses).sum()), mx.stack(terms).sum()
@@ -58,5 +68,5 @@ def _chunks(model: Decoder, *arrays: mx.array) -> Iterator[tuple[mx.array, ...]]
         yield tuple(array[start : start + size] for array in flat)
 
 
-def _weighted(logits: mx.array, targets: mx.array, weights: mx.array) -> mx.array:
+def _weighted_cross_entropy(logits: mx.array, targets: mx.array, weights: mx.array) -> mx.array:
     return mx.where(weights > 0, weights * nn.losses.cross_entropy(logits, targets), 0).sum()

@@ -13,7 +13,7 @@ from plait.lm.training import tensorboard_log
 Metrics = dict[str, Any]
 
 METRICS_FILE = "metrics.jsonl"
-PICTURE_FILE = "training.png"
+PLOT_FILE = "training.png"
 _PENDING_FILE = ".plait-metrics"
 
 
@@ -32,7 +32,7 @@ def report_names(folder: Path) -> set[str]:
     path = folder / METRICS_FILE
     first = next(read_rows(path), {})
     is_own = first.keys() == {"step", "validation_loss"} or "expert_load" in first
-    return {METRICS_FILE, PICTURE_FILE, tensorboard_log.FOLDER} if is_own else set()
+    return {METRICS_FILE, PLOT_FILE, tensorboard_log.FOLDER} if is_own else set()
 
 
 class MetricsLog:
@@ -83,7 +83,7 @@ class MetricsLog:
         return False
 
     def _renew_reports(self) -> None:
-        (self._folder / PICTURE_FILE).unlink(missing_ok=True)
+        (self._folder / PLOT_FILE).unlink(missing_ok=True)
         tensorboard_log.remove(self._folder)
         if self._to_tensorboard:
             tensorboard_log.append(self._folder, read_rows(self._path))

@@ -16,9 +16,9 @@ from plait.lm.data.records import Progress
 from plait.lm.errors import InputError
 from plait.lm.files.adapter import Adapter
 from plait.lm.files.base import Base, dtype_name
-from plait.lm.files.checkpoint import Checkpoint, fetch_description, open_checkpoint
+from plait.lm.files.checkpoint import Checkpoint, fetch_metadata, open_checkpoint
 from plait.lm.files.loading import choose_base
-from plait.lm.files.memory import Demand, Training, check_fits
+from plait.lm.files.memory import TrainingWorkload, Workload, check_fits
 from plait.lm.files.quantization import FIRST_VERSION, Quantization
 from plait.lm.models.families import read_config
 from plait.lm.models.lora import add_lora
@@ -26,7 +26,7 @@ from plait.lm.storage.settings import Settings
 from plait.lm.text.tokenizer import Tokenizer, hold_files, is_overlaid, split_as_first_release
 from plait.lm.training import starter
 from plait.lm.training.base_model import BaseModel
-from plait.lm.training.data_sets import RunData, Split, fit_length
+from plait.lm.training.datasets import RunData, Split, fit_length
 from plait.lm.training.recipe import Options, Recipe
 from plait.lm.training.resuming import Resumption
 
@@ -37,7 +37,8 @@ class Job:
 
     recipe: Recipe
     base: BaseModel | None
-    subject: Checkpoint
+    # The model that is being trained, with its tokenizer.
+    checkpoint: Checkpoint
     training: list[Example]
     validation: list[Example]
     # What a model from scratch is asked to continue, once it is trained.
@@ -63,13 +64,13 @@ class Job:
         return found
 
     def count_trained(self) -> int:
-        model = self.subject.model
-        return sum(parallel.whole_sizes(model, model.trainable_parameters()).values())
+        model = self.checkpoint.model
+        return sum(parallel.unsharded_sizes(model, model.trainable_parameters()).values())
 
     def count_weights(self) -> int:
         """As if none were quantized."""
-        model = self.subject.model
-        sizes = parallel.whole_sizes(model, model.parameters())
+        model = self.checkpoint.model
+        sizes = parallel.unsharded_sizes(model, model.parameters())
         for path, layer in model.named_modules():
             if "scales" in layer:
                 sizes[f"{path}.weight"] = sizes.pop(f"{path}.scales") * layer.group_size
@@ -82,7 +83,7 @@ class Job:
             self.base.check_unchanged()
 
 
-class Subject:
+class ModelLoader:
     """What is to be trained, as far as that is known before any weights are fetched."""
 
     def __init__(
@@ -98,7 +99,7 @@ class Subject:
         mx.random.seed(recipe.seed)
         if recipe.model is not None:
             commit = resumption.commit_for(recipe) if resumption else None
-            self._files = fetch_description(recipe.model, commit or recipe.revision)
+            self._files = fetch_metadata(recipe.model, commit or recipe.revision)
         if resumption is not None and recipe.method != "lora":
             self._folder = resumption.path
         elif self._files is not None:
@@ -109,13 +110,10 @@ class Subject:
         self.tokenizer = adapter.tokenizer(self._folder) if adapter else Tokenizer(self._folder)
         settings = self._new.settings if self._new else Settings.read(self._folder / "config.json")
         self.config = read_config(settings)
-        if recipe.method == "full" and self.config.packing is not None:
+        if recipe.method == "full" and self.config.quantization_config is not None:
             raise InputError(f"{recipe.model} is quantized; leave out --full to train an adapter")
         if recipe.balance_weight and not self.config.num_local_experts:
             raise InputError(f"--balance-weight has no effect: {recipe.model} has no experts")
-
-    def fitted(self, recipe: Recipe, is_length_given: bool) -> Recipe:
-        return fit_length(recipe, self.config, is_length_given)
 
     def load(
         self, quantization: Quantization | None, expert_group: parallel.Group | None
@@ -171,19 +169,19 @@ def prepare(
     """The examples and the memory are checked before the weights, which may be a long download."""
     data = RunData(recipe, progress, as_first_release)
     with tempfile.TemporaryDirectory(prefix="plait-") as workspace:
-        subject = Subject(recipe, data, adapter, resumption, Path(workspace))
+        loader = ModelLoader(recipe, data, adapter, resumption, Path(workspace))
         if as_first_release:
-            split_as_first_release(subject.tokenizer)
-        recipe = subject.fitted(recipe, is_length_given)
-        split = data.split(recipe, subject.tokenizer, subject.config, today)
+            split_as_first_release(loader.tokenizer)
+        recipe = fit_length(recipe, loader.config, is_length_given)
+        split = data.split(recipe, loader.tokenizer, loader.config, today)
         prompt = starter.opening_words(data.records) if recipe.method == "scratch" else None
         del data
         recipe = count_steps(recipe, split)
         if resumption is not None:
             resumption.check_steps(recipe)
         quantization = _quantization(recipe, adapter, resumption)
-        check_fits(subject.config, _demand(recipe, split, quantization, expert_group is not None))
-        base, loaded = subject.load(quantization, expert_group)
+        check_fits(loader.config, _workload(recipe, split, quantization, expert_group is not None))
+        base, loaded = loader.load(quantization, expert_group)
     examples = split.training, split.validation
     return Job(recipe, base, loaded, *examples, prompt, today, as_first_release, quantization)
 
@@ -219,16 +217,18 @@ def _make_trainable(loaded: Checkpoint) -> None:
     mx.eval(loaded.model.parameters())
 
 
-def _demand(
+def _workload(
     recipe: Recipe, split: Split, quantization: Quantization | None, shares_experts: bool
-) -> Demand:
+) -> Workload:
     group = mx.distributed.init()
     longest = max(example.length for example in split.training)
-    training = Training(-(-recipe.batch_size // group.size()), recipe.packed_length or longest)
+    training = TrainingWorkload(
+        -(-recipe.batch_size // group.size()), recipe.packed_length or longest
+    )
     if recipe.method == "lora":
         training = replace(training, targets=recipe.lora_targets, rank=recipe.lora_rank)
-    sharing = parallel.processes_here(group), group.size() if shares_experts else 1
-    return Demand(_dtype(recipe), quantization, training, *sharing)
+    sharing = parallel.local_world_size(group), group.size() if shares_experts else 1
+    return Workload(_dtype(recipe), quantization, training, *sharing)
 
 
 def _fingerprint(examples: list[Example]) -> int:

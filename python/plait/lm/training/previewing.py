@@ -13,8 +13,8 @@ from plait.lm.data.examples import CUT, EMPTY, TOO_LONG, Example
 from plait.lm.data.records import Progress
 from plait.lm.data.sources import PathLike, Sources
 from plait.lm.text.tokenizer import Tokenizer
-from plait.lm.training.data_sets import RunData, Split
-from plait.lm.training.preparation import Subject, count_steps, with_initial_adapter
+from plait.lm.training.datasets import RunData, Split, fit_length
+from plait.lm.training.preparation import ModelLoader, count_steps, with_initial_adapter
 from plait.lm.training.recipe import OPTION_NAMES, Options, Recipe, check_options, choose_recipe
 
 _LONGEST_PART = 1200
@@ -38,11 +38,11 @@ def describe_examples(options: Options, count: int = 3, progress: Progress | Non
     recipe = choose_recipe(options, 1)
     data = RunData(recipe, progress, as_first_release=False)
     with tempfile.TemporaryDirectory(prefix="plait-") as workspace:
-        subject = Subject(recipe, data, adapter, None, Path(workspace))
-        recipe = subject.fitted(recipe, options["sequence_length"] is not None)
-        split = data.split(recipe, subject.tokenizer, subject.config, date.today())
+        loader = ModelLoader(recipe, data, adapter, None, Path(workspace))
+        recipe = fit_length(recipe, loader.config, options["sequence_length"] is not None)
+        split = data.split(recipe, loader.tokenizer, loader.config, date.today())
         recipe = count_steps(recipe, split)
-        return "\n".join([*_examples(split, subject.tokenizer, count), *_counts(split, recipe)])
+        return "\n".join([*_examples(split, loader.tokenizer, count), *_counts(split, recipe)])
 
 
 def _examples(split: Split, tokenizer: Tokenizer, count: int) -> Iterator[str]:
@@ -79,7 +79,7 @@ def _counts(split: Split, recipe: Recipe) -> Iterator[str]:
         details = f", {sum(tokens):,} tokens, {learned:,} learned" if examples else ""
         longest = f"; the longest has {max(tokens):,}" if examples else ""
         yield f"{name}: {len(examples):,} examples{details}{longest}"
-    cut, too_long, empty = (split.whole.notices.counts.get(it, 0) for it in (CUT, TOO_LONG, EMPTY))
+    cut, too_long, empty = (split.whole.warnings.counts.get(it, 0) for it in (CUT, TOO_LONG, EMPTY))
     yield f"Records cut short at --sequence-length {recipe.sequence_length}: {cut:,}"
     yield f"Records skipped: {too_long:,} with too long a prompt, {empty:,} with nothing to learn"
     yield f"Steps: {recipe.steps:,}"

@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import Any, Literal
 
 import plait.core as mx
-from plait.lm.data.forms import read_columns
+from plait.lm.data.formats import read_columns
 from plait.lm.data.sources import as_names
 from plait.lm.errors import InputError
+from plait.lm.files.base import dtype_name
 
 Method = Literal["scratch", "lora", "full"]
 # What was asked for, by the names of `Recipe`'s fields. One that was left out is None.
@@ -70,12 +71,12 @@ class Recipe:
 
     def flags(self) -> list[str]:
         """The arguments that ask for this recipe. The revision is saved apart."""
-        idle = ("revision", "epochs", *(() if self.method == "lora" else _LORA_FLAGS))
-        idle += _NEW_ADAPTER_FLAGS if self.init_adapter else ()
+        omitted = ("revision", "epochs", *(() if self.method == "lora" else _LORA_FLAGS))
+        omitted += _NEW_ADAPTER_FLAGS if self.init_adapter else ()
         return [
-            spell(name, entry)
+            as_flag(name, entry)
             for name, value in vars(self).items()
-            if is_set(value) and name not in idle
+            if is_set(value) and name not in omitted
             for entry in (value if name in _REPEATED_FLAGS else [value])
         ]
 
@@ -100,7 +101,7 @@ def is_set(value: object) -> bool:
     return value is not None and value is not False
 
 
-def spell(name: str, value: object = True) -> str:
+def as_flag(name: str, value: object = True) -> str:
     """An option as one argument of `plait train`."""
     flag = f"--{name.replace('_', '-')}"
     if value is True:
@@ -141,7 +142,7 @@ def check_option(name: str, value: Any) -> Any:
 
 def choose_recipe(options: Options, processes: int) -> Recipe:
     method = _method(options["model"], options["full"])
-    _refuse_idle_options(options, method)
+    _refuse_ineffective_options(options, method)
     is_scratch = method == "scratch"
     rank = options["lora_rank"] or 8
     defaults: Options = {
@@ -166,13 +167,13 @@ def _method(model: str | None, full: bool) -> Method:
     return "scratch" if model is None else "full" if full else "lora"
 
 
-def _refuse_idle_options(options: Options, method: Method) -> None:
+def _refuse_ineffective_options(options: Options, method: Method) -> None:
     """An option that would have no effect is a sign that the user expects something else."""
     if method != "lora":
         reason = "needs --model" if method == "scratch" else "cannot be used with --full"
         for name in _LORA_FLAGS:
             if options[name] is not None:
-                raise OptionError(f"{spell(name)} {reason}")
+                raise OptionError(f"{as_flag(name)} {reason}")
         if options["dtype"] not in (None, "float32"):
             raise OptionError(
                 f"--dtype {options['dtype']} is only for LoRA: weights that are trained stay in "
@@ -182,11 +183,11 @@ def _refuse_idle_options(options: Options, method: Method) -> None:
         raise OptionError("--revision needs --model")
     for name in "raw", "columns":
         if options[name] and not (options["data"] or options["validation_data"]):
-            raise OptionError(f"{spell(name)} needs --data")
+            raise OptionError(f"{as_flag(name)} needs --data")
     for name in _NEW_ADAPTER_FLAGS if options["init_adapter"] else ():
         if options[name] is not None:
             raise OptionError(
-                f"{spell(name)} cannot be used with --init-adapter, which has its own"
+                f"{as_flag(name)} cannot be used with --init-adapter, which has its own"
             )
     if options["steps"] and options["epochs"]:
         raise OptionError("--steps and --epochs both set the length of the run; give one")
@@ -227,7 +228,7 @@ def _real(*, zero: bool) -> _Kind:
 
 
 def _dtype_name(value: Any) -> str:
-    name = str(value).rpartition(".")[2] if isinstance(value, mx.Dtype) else value
+    name = dtype_name(value) if isinstance(value, mx.Dtype) else value
     return str(_require(name, name in ("bfloat16", "float16", "float32")))
 
 

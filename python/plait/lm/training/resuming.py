@@ -11,7 +11,7 @@ from plait.lm.files.output import MANIFEST
 from plait.lm.files.saved_run import DamagedError, SavedRun, checkpoints_in
 from plait.lm.messages import warn
 from plait.lm.parallel import Group
-from plait.lm.training.recipe import OptionError, Options, Recipe, is_set, read_flags, spell
+from plait.lm.training.recipe import OptionError, Options, Recipe, as_flag, is_set, read_flags
 from plait.lm.training.run_folder import DEFAULT_PARENT, latest_default_folder
 
 _ADJUSTABLE = (
@@ -54,12 +54,12 @@ class Resumption:
                 merged[name] = earlier
                 if name in PATH_FLAGS and earlier and _is_missing(name, earlier):
                     raise InputError(
-                        f"{self.path.parent} was started with {spell(name, earlier)}, which is "
-                        f"not here; give its place with {spell(name)}"
+                        f"{self.path.parent} was started with {as_flag(name, earlier)}, which is "
+                        f"not here; give its place with {as_flag(name)}"
                     )
             elif name not in _ADJUSTABLE and not _is_same(name, given, earlier):
-                was = spell(name, earlier) if is_set(earlier) else f"no {spell(name)}"
-                differences.append(f"{was}, not {spell(name, given)}")
+                was = as_flag(name, earlier) if is_set(earlier) else f"no {as_flag(name)}"
+                differences.append(f"{was}, not {as_flag(name, given)}")
         if differences:
             raise OptionError(
                 f"cannot resume {self.path.parent}, which was started with "

@@ -13,10 +13,10 @@ from plait.lm.files.saved_run import SavedRun, checkpoint_path, checkpoints_in
 from plait.lm.messages import warn
 from plait.lm.storage.disk import replace_file
 from plait.lm.text.tokenizer import is_overlaid
-from plait.lm.training import picture
-from plait.lm.training.callbacks import Run
-from plait.lm.training.metrics import METRICS_FILE, PICTURE_FILE, Metrics, MetricsLog, read_rows
+from plait.lm.training import plot
+from plait.lm.training.metrics import METRICS_FILE, PLOT_FILE, Metrics, MetricsLog, read_rows
 from plait.lm.training.resuming import Resumption
+from plait.lm.training.run import Run
 from plait.lm.training.run_folder import RunFolder
 from plait.lm.training.trainer import Trainer
 from plait.lm.training.training_state import write_state
@@ -81,14 +81,14 @@ class Saver:
         if (loss := run.validation_losses.get(run.step)) is None or run.step in (0, run.steps):
             return
         is_best = folder is not None and loss < folder.best_loss()
-        if not parallel.largest([int(is_best)], trainer.group)[0]:
+        if not parallel.all_max([int(is_best)], trainer.group)[0]:
             return
         if folder is None:
             self._write_result(None)
         else:
             with _failure_to(f"save step {run.step} in {folder.path}"), folder.new_best() as draft:
                 self._write_result(draft)
-        parallel.wait_for_all(trainer.group)
+        parallel.barrier(trainer.group)
 
     def check_space(self) -> None:
         if self._folder is None:
@@ -111,7 +111,7 @@ class Saver:
         return every > 0 and self._run.step % every == 0
 
     def save(self, trainer: Trainer) -> None:
-        recipe, history, packing = self._job.recipe, self._run.history, self._job.quantization
+        recipe, history, quantization = self._job.recipe, self._run.history, self._job.quantization
         step, start = self._run.step, time.monotonic()
         self._keeps_state = recipe.checkpoint_every != 0 or step < recipe.steps
         with self._draft(step) as draft:
@@ -133,7 +133,7 @@ class Saver:
                     revision=recipe.revision,
                     commit=self._job.commit,
                     tokenizer_settings=not self._job.as_first_release,
-                    quantization_version=packing.version if packing else None,
+                    quantization_version=quantization.version if quantization else None,
                     start_loss=history.start_loss,
                 ).write(draft)
         self._run.saved_step, now = step, time.monotonic()
@@ -143,7 +143,7 @@ class Saver:
         wait = max(_LEAST_SECONDS_BETWEEN_SAVES, _WAIT_PER_SECOND_OF_SAVING * (now - start))
         self._due_time = now + wait
         # A process that ended or failed sooner would take rank 0 with it, in the middle of this.
-        parallel.wait_for_all(trainer.group)
+        parallel.barrier(trainer.group)
 
     def publish(self, *, replace: bool) -> None:
         """Makes the latest checkpoint the result, and removes what is no longer needed.
@@ -160,15 +160,15 @@ class Saver:
             self._run.best = self._folder.publish_best(self._run.validation_losses.get(step))
             self._folder.remove_checkpoints(keep=latest if self._keeps_state else None)
 
-    def draw(self) -> None:
+    def save_plot(self) -> None:
         """The result is safe by now, so a failure here is not one of the run."""
         if self._folder is None:
             return
-        path, config = self._folder.path / PICTURE_FILE, self._run.model.config
+        path, config = self._folder.path / PLOT_FILE, self._run.model.config
         layers = [index for index in range(config.num_hidden_layers) if config.has_experts(index)]
         rows = read_rows(self._folder.path / METRICS_FILE)
         try:
-            replace_file(path, picture.draw(rows, self._run.history.run.expert_counts, layers))
+            replace_file(path, plot.draw(rows, self._run.history.run.expert_counts, layers))
         except OSError as error:
             warn(f"cannot write {path}: {error.strerror}")
 
@@ -189,16 +189,16 @@ class Saver:
             yield draft
 
     def _write_result(self, draft: Path | None) -> None:
-        recipe, subject = self._job.recipe, self._job.subject
-        with parallel.collected_on_first_rank(subject.model):
+        recipe, checkpoint = self._job.recipe, self._job.checkpoint
+        with parallel.gathered_on_rank_zero(checkpoint.model):
             if draft is None:
                 return
             if recipe.method == "lora":
-                save_adapter(subject.model, draft, str(recipe.model), self._job.commit)
-                if is_overlaid(subject.tokenizer):
-                    subject.tokenizer.save(draft)
+                save_adapter(checkpoint.model, draft, str(recipe.model), self._job.commit)
+                if is_overlaid(checkpoint.tokenizer):
+                    checkpoint.tokenizer.save(draft)
             else:
-                subject.save(draft)
+                checkpoint.save(draft)
         details = {"steps": self._run.step, "validation": self._run.history.validation}
         base: dict[str, object] = {}
         if self._job.commit:

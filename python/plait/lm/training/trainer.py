@@ -8,9 +8,9 @@ from typing import Any
 import plait.core as mx
 from plait import nn, optimizers
 from plait.lm.data.batches import Batch
-from plait.lm.models.decoder import Decoder, Routing
+from plait.lm.models.decoder import Decoder, RouterStats
 from plait.lm.models.sizes import STATE_COPIES, activation_bytes, memory_limit
-from plait.lm.parallel import Group, clip_whole_gradient, largest, mixtures, processes_here
+from plait.lm.parallel import Group, all_max, clip_global_norm, local_world_size, moe_layers
 from plait.lm.training.loss import differentiable_loss, summed_loss
 from plait.utils import tree_flatten, tree_map
 
@@ -47,12 +47,12 @@ def warmup_then_cosine(peak: float, steps: int) -> Schedule:
 
 
 def _to_arrays(whole: Batch, group: Group) -> BatchArrays:
-    batch = whole.share(group.rank(), group.size())
+    batch = whole.shard(group.rank(), group.size())
     return (
         mx.array(batch.inputs),
         mx.array(batch.targets),
-        mx.array(batch.present),
-        mx.array(batch.learned),
+        mx.array(batch.attention_mask),
+        mx.array(batch.loss_mask),
         None if batch.segments is None else mx.array(batch.segments),
     )
 
@@ -63,8 +63,8 @@ def _spare_bytes(model: Decoder, group: Group) -> int:
         sum(value.nbytes for _, value in tree_flatten(tree))
         for tree in (model.parameters(), model.trainable_parameters())
     )
-    spare = memory_limit() // processes_here(group) - weights - STATE_COPIES * trained
-    return -largest([-min(max(spare >> 20, 0), 2**30)], group)[0] << 20
+    spare = memory_limit() // local_world_size(group) - weights - STATE_COPIES * trained
+    return -all_max([-min(max(spare >> 20, 0), 2**30)], group)[0] << 20
 
 
 class Trainer:
@@ -85,7 +85,7 @@ class Trainer:
     ) -> None:
         self.model = model
         self.group = group or mx.distributed.init()
-        for layer in mixtures(model):
+        for layer in moe_layers(model):
             if layer.group is None:
                 layer.distribute(self.group, shard_experts=False)
         self.optimizer = optimizers.AdamW(
@@ -102,7 +102,7 @@ class Trainer:
         # batch is meant to have its own trace, and `shapeless` says so.
         self.accumulate = mx.compile(self._accumulate, shapeless=True, strict=True)
         self.update = mx.compile(self._update, shapeless=True, strict=True)
-        self.measure = mx.compile(self._measure, shapeless=True, strict=True)
+        self.eval_step = mx.compile(self._eval_step, shapeless=True, strict=True)
 
     def step(self, batches: Sequence[Batch]) -> StepResult:
         """Makes one update, the same as if `batches` were the rows of a single batch."""
@@ -134,7 +134,7 @@ class Trainer:
             raise DivergedError(f"the validation loss is {loss}")
         return loss
 
-    def check_state(self, batch: Batch) -> float:
+    def check_finite(self, batch: Batch) -> float:
         """A step notices what the update before it did, so one that is to be saved needs this.
 
         Weights can be finite and still so large that no loss is, so it gives the loss of `batch`.
@@ -143,7 +143,7 @@ class Trainer:
         moments = sorted(dict(tree_flatten(self.optimizer.state)).items())
         named = trained + [(f"the optimizer's {name}", value) for name, value in moments]
         faults = mx.stack([~mx.isfinite(value).all() for _, value in named]).astype(mx.int32)
-        if (faults := self._total(faults) > 0).any().item():
+        if (faults := self._all_sum(faults) > 0).any().item():
             raise DivergedError(f"{named[int(mx.argmax(faults))][0]} is no longer finite")
         if not math.isfinite(loss := self._mean_loss([batch])):
             raise DivergedError(f"the loss after the update is {loss}")
@@ -153,29 +153,32 @@ class Trainer:
         self.model.eval()
         total, target_count = 0.0, 0
         for batch in batches:
-            total += float(self.measure(_to_arrays(batch, self.group)))
+            total += float(self.eval_step(_to_arrays(batch, self.group)))
             target_count += batch.target_count
         return total / target_count
 
-    def _objective(self, batch: BatchArrays, target_count: mx.array) -> tuple[mx.array, Tree]:
+    def _loss(self, batch: BatchArrays, target_count: mx.array) -> tuple[mx.array, Tree]:
         """This batch's share of a step that has `target_count` targets in all."""
-        inputs, targets, present, learned, segments = batch
-        routing = Routing(present)
+        inputs, targets, attention_mask, loss_mask, segments = batch
+        router_stats = RouterStats(attention_mask)
         hidden = self.model.hidden_states(
-            inputs, routing=routing, segments=segments, recompute=self.recomputes(inputs.size)
+            inputs,
+            router_stats=router_stats,
+            segments=segments,
+            recompute=self.recomputes(inputs.size),
         )
-        loss, objective = differentiable_loss(self.model, hidden, targets, learned / target_count)
-        if self._balance_weight and routing.balance_losses:
-            share = self._total(learned.sum()) / target_count
+        loss, objective = differentiable_loss(self.model, hidden, targets, loss_mask / target_count)
+        if self._balance_weight and router_stats.balance_losses:
+            share = self._all_sum(loss_mask.sum()) / target_count
             # On this scale, router_aux_loss_coef means what it does in Transformers.
             top_k = self.model.config.num_experts_per_tok
-            balance = top_k * mx.stack(routing.balance_losses).mean()
+            balance = top_k * mx.stack(router_stats.balance_losses).mean()
             objective += self._balance_weight * share * balance
-        return objective, (loss, routing.counts)
+        return objective, (loss, router_stats.counts)
 
     def _accumulate(self, batch: BatchArrays, target_count: mx.array, totals: Tree) -> Tree:
         """Adds a batch's loss, expert counts and gradients to `totals`, if there are any yet."""
-        differentiate = nn.value_and_grad(self.model, self._objective)
+        differentiate = nn.value_and_grad(self.model, self._loss)
         (_, (loss, counts)), gradients = differentiate(batch, target_count)
         results = (loss, counts, gradients)
         return results if totals is None else tree_map(mx.add, totals, results)
@@ -183,14 +186,14 @@ class Trainer:
     def _update(self, batch: BatchArrays, target_count: mx.array, totals: Tree) -> Tree:
         loss, counts, gradients = self._accumulate(batch, target_count, totals)
         gradients = nn.utils.total_gradients(self.model, gradients, self.group)
-        gradients, norm = clip_whole_gradient(self.model, gradients, _MAX_GRADIENT_NORM, self.group)
+        gradients, norm = clip_global_norm(self.model, gradients, _MAX_GRADIENT_NORM, self.group)
         self.optimizer.update(self.model, gradients)
-        return self._total(loss), norm, counts
+        return self._all_sum(loss), norm, counts
 
-    def _measure(self, batch: BatchArrays) -> mx.array:
-        inputs, targets, _, learned, segments = batch
+    def _eval_step(self, batch: BatchArrays) -> mx.array:
+        inputs, targets, _, loss_mask, segments = batch
         hidden = self.model.hidden_states(inputs, segments=segments)
-        return self._total(summed_loss(self.model, hidden, targets, learned))
+        return self._all_sum(summed_loss(self.model, hidden, targets, loss_mask))
 
-    def _total(self, own: mx.array) -> mx.array:
+    def _all_sum(self, own: mx.array) -> mx.array:
         return mx.distributed.all_sum(own, group=self.group)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import plait.core as mx
 from plait.lm.files.tensors import Tensors
-from plait.lm.parallel import own_share, whole_on_first_rank
+from plait.lm.parallel import gather_to_rank_zero, local_shard
 from plait.lm.training.trainer import Trainer, Tree
 from plait.nn.layers.moe import sharded_parameters
 from plait.utils import tree_flatten, tree_map_with_path
@@ -21,7 +21,7 @@ _RANDOM_KEYS = "random_keys"
 def write_state(trainer: Trainer, folder: Path | None, *, weights: bool) -> list[str]:
     """Returns the names of the files. All processes call it, and only rank 0 has a `folder`."""
     names = []
-    for number, arrays in enumerate(_in_portions(_whole_arrays(trainer, weights)), 1):
+    for number, arrays in enumerate(_in_shards(_whole_arrays(trainer, weights)), 1):
         names.append(f"state-{number}.safetensors")
         if folder is not None:
             mx.save_safetensors(str(folder / names[-1]), arrays)
@@ -36,7 +36,7 @@ def restore_state(trainer: Trainer, tensors: Tensors, *, weights: bool) -> None:
         tensors.require([name])
         array = tensors.arrays[name]
         if name in sharded:
-            array = own_share(array, group)
+            array = local_shard(array, group)
         if (array.shape, array.dtype) != (current.shape, current.dtype):
             raise tensors.error(f"the tensor {name} does not fit this model")
         return array
@@ -67,13 +67,13 @@ def _sharded(trainer: Trainer) -> set[str]:
 
 def _whole_arrays(trainer: Trainer, weights: bool) -> Iterator[tuple[str, mx.array]]:
     group = trainer.group
-    yield _RANDOM_KEYS, whole_on_first_rank(mx.random.state[0][None], group)
+    yield _RANDOM_KEYS, gather_to_rank_zero(mx.random.state[0][None], group)
     sharded = _sharded(trainer)
     for name, array in sorted(dict(tree_flatten(_state(trainer, weights))).items()):
-        yield name, whole_on_first_rank(array, group) if name in sharded else array
+        yield name, gather_to_rank_zero(array, group) if name in sharded else array
 
 
-def _in_portions(named: Iterator[tuple[str, mx.array]]) -> Iterator[dict[str, mx.array]]:
+def _in_shards(named: Iterator[tuple[str, mx.array]]) -> Iterator[dict[str, mx.array]]:
     portion: dict[str, mx.array] = {}
     size = 0
     for name, array in named:

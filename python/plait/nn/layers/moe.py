@@ -7,7 +7,7 @@ import plait.core as mx
 from plait.nn._arguments import require_counts, require_last_axis
 from plait.nn._parameters import uniform_by_fan
 from plait.nn._precision import widen
-from plait.nn.layers._expert_parallel import own_range, run_across
+from plait.nn.layers._expert_parallel import dispatch_and_combine, local_expert_range
 from plait.nn.layers.activations import silu
 from plait.nn.layers.base import Module
 from plait.nn.layers.linear import Linear
@@ -93,50 +93,7 @@ class QuantizedExpertLinear(_Packed):
         )
 
 
-class _Experts(Module):
-    """The experts of a mixture, which may be shared among processes, and know of no router."""
-
-    group: mx.distributed.Group | None = None
-    is_sharded = False
-    # What has an entry for each expert along its first axis.
-    _per_expert: tuple[str, ...] = ("gate_proj", "up_proj", "down_proj")
-
-    def __init__(self, dims: int, hidden_dims: int, num_experts: int) -> None:
-        super().__init__()
-        self.dims = dims
-        self.num_experts = num_experts
-        self.gate_proj = ExpertLinear(dims, hidden_dims, num_experts)
-        self.up_proj = ExpertLinear(dims, hidden_dims, num_experts)
-        self.down_proj = ExpertLinear(hidden_dims, dims, num_experts)
-
-    def _expert_parameters(self) -> dict[str, Any]:
-        parameters = self.parameters()
-        return {name: parameters[name] for name in self._per_expert}
-
-    def _shard(self, group: mx.distributed.Group) -> None:
-        own = own_range(self.num_experts, group)
-        # A view would keep all the experts in memory.
-        self.update(tree_map(lambda whole: mx.contiguous(whole[own]), self._expert_parameters()))
-        self.is_sharded = True
-
-    def _run_experts(self, tokens: mx.array, chosen: mx.array) -> mx.array:
-        """The result of each chosen expert for each token, of shape `(tokens, top_k, dims)`."""
-        if self.group is None or not self.is_sharded:
-            return self._map_rows(tokens[:, None, None], chosen).squeeze(-2)
-        return run_across(
-            self.group,
-            lambda rows, ids: self._map_rows(rows[:, None], ids, True).squeeze(-2),
-            tokens,
-            chosen,
-            self.num_experts,
-        )
-
-    def _map_rows(self, rows: mx.array, ids: mx.array, *skips: bool) -> mx.array:
-        hidden = silu(self.gate_proj(rows, ids, *skips)) * self.up_proj(rows, ids, *skips)
-        return self.down_proj(hidden, ids, *skips)
-
-
-class MoE(_Experts):
+class MoE(Module):
     """Sends each token to its `top_k` highest-scoring SwiGLU experts, out of `num_experts`.
 
     An expert computes `down_proj(silu(gate_proj(x)) * up_proj(x))`. A token's results are weighted
@@ -144,15 +101,25 @@ class MoE(_Experts):
     Of experts with equal logits, the first is chosen. No token is dropped, whatever the load.
     """
 
+    group: mx.distributed.Group | None = None
+    is_sharded = False
+    # The attributes whose arrays have one entry for each expert along their first axis.
+    _per_expert: tuple[str, ...] = ("gate_proj", "up_proj", "down_proj")
+
     def __init__(self, dims: int, hidden_dims: int, num_experts: int, top_k: int) -> None:
         require_counts(
             "MoE", dims=dims, hidden_dims=hidden_dims, num_experts=num_experts, top_k=top_k
         )
         if top_k > num_experts:
             raise ValueError(f"[MoE] top_k is {top_k}, but there are only {num_experts} experts")
+        super().__init__()
         self.top_k = top_k
         self.router = Linear(dims, num_experts, bias=False)
-        super().__init__(dims, hidden_dims, num_experts)
+        self.dims = dims
+        self.num_experts = num_experts
+        self.gate_proj = ExpertLinear(dims, hidden_dims, num_experts)
+        self.up_proj = ExpertLinear(dims, hidden_dims, num_experts)
+        self.down_proj = ExpertLinear(hidden_dims, dims, num_experts)
 
     def _extra_repr(self) -> str:
         return f"top_k={self.top_k}"
@@ -210,8 +177,8 @@ class MoE(_Experts):
                 f"[MoE] mask must have shape {x.shape[:-1]}, one entry for each token, "
                 f"but has shape {mask.shape}"
             )
-        y, *load = self._forward(x, x.dtype, return_aux, mask)
-        return (y, load[0], load[1]) if return_aux else y
+        y, *aux = self._forward(x, x.dtype, return_aux, mask)
+        return (y, aux[0], aux[1]) if return_aux else y
 
     def _forward(
         self, x: mx.array, dtype: mx.Dtype, return_aux: bool, mask: mx.array | None
@@ -221,25 +188,54 @@ class MoE(_Experts):
         if not return_aux:
             return (y.reshape(x.shape),)
         counted = mx.ones(x.shape[:-1], mx.bool_) if mask is None else mask.astype(mx.bool_)
-        load = _balance(self._probabilities(logits), chosen, counted.reshape(len(y), 1), self.group)
-        return y.reshape(x.shape), *load
+        aux = _load_balancing_loss(
+            self._probabilities(logits), chosen, counted.reshape(len(y), 1), self.group
+        )
+        return y.reshape(x.shape), *aux
 
     def _mix(self, tokens: mx.array, dtype: mx.Dtype) -> tuple[mx.array, mx.array, mx.array]:
         """Each token's result, its logits, and the experts that it chose."""
         logits = widen(self.router(tokens))
-        chosen, shares = self._choose(logits)
+        chosen, weights = self._route(logits)
         results = self._run_experts(tokens.astype(dtype), chosen)
-        y = (results * shares[:, :, None]).sum(axis=1)
+        y = (results * weights[:, :, None]).sum(axis=1)
         return y.astype(mx.result_type(tokens, results)), logits, chosen
 
-    def _choose(self, logits: mx.array) -> tuple[mx.array, mx.array]:
+    def _route(self, logits: mx.array) -> tuple[mx.array, mx.array]:
         """The experts of each token, and the weights of their results."""
         chosen = top_indices(logits, self.top_k)
         return chosen, mx.softmax(mx.take_along_axis(logits, chosen, axis=-1), axis=-1)
 
     def _probabilities(self, logits: mx.array) -> mx.array:
-        """Each token's preference for each expert, for the balance loss."""
+        """The router's probability of each expert for each token, for the balance loss."""
         return mx.softmax(logits, axis=-1)
+
+    def _run_experts(self, tokens: mx.array, chosen: mx.array) -> mx.array:
+        """The result of each chosen expert for each token, of shape `(tokens, top_k, dims)`."""
+        if self.group is None or not self.is_sharded:
+            return self._expert_mlp(tokens[:, None, None], chosen).squeeze(-2)
+        return dispatch_and_combine(
+            self.group,
+            lambda rows, ids: self._expert_mlp(rows[:, None], ids, True).squeeze(-2),
+            tokens,
+            chosen,
+            self.num_experts,
+        )
+
+    def _expert_mlp(self, rows: mx.array, ids: mx.array, *skips: bool) -> mx.array:
+        """Runs each row through the SwiGLU network of its expert in `ids`."""
+        hidden = silu(self.gate_proj(rows, ids, *skips)) * self.up_proj(rows, ids, *skips)
+        return self.down_proj(hidden, ids, *skips)
+
+    def _expert_parameters(self) -> dict[str, Any]:
+        parameters = self.parameters()
+        return {name: parameters[name] for name in self._per_expert}
+
+    def _shard(self, group: mx.distributed.Group) -> None:
+        own = local_expert_range(self.num_experts, group)
+        # A view would keep all the experts in memory.
+        self.update(tree_map(lambda whole: mx.contiguous(whole[own]), self._expert_parameters()))
+        self.is_sharded = True
 
 
 def top_indices(scores: mx.array, count: int) -> mx.array:
@@ -257,18 +253,21 @@ def sharded_parameters(model: Module) -> set[str]:
     }
 
 
-def _balance(
-    preferences: mx.array, chosen: mx.array, counted: mx.array, group: mx.distributed.Group | None
+def _load_balancing_loss(
+    router_probabilities: mx.array,
+    chosen: mx.array,
+    counted: mx.array,
+    group: mx.distributed.Group | None,
 ) -> tuple[mx.array, mx.array]:
     """The balance loss and the load of each expert, over the tokens (rows) that are `counted`."""
-    num_experts, top_k = preferences.shape[1], chosen.shape[1]
+    num_experts, top_k = router_probabilities.shape[1], chosen.shape[1]
     is_sent = (chosen[:, :, None] == mx.arange(num_experts, dtype=chosen.dtype)).any(axis=1)
     counts = (is_sent & counted).astype(mx.int32).sum(axis=0)
-    probabilities = mx.where(counted, preferences, 0).sum(axis=0)
+    probabilities = mx.where(counted, router_probabilities, 0).sum(axis=0)
     if group is not None:
         counts = mx.distributed.all_sum(counts, group=group)
         probabilities = mx.distributed.all_sum(probabilities, group=group)
-    token_count = mx.maximum(counts.sum() // top_k, 1).astype(preferences.dtype)
+    token_count = mx.maximum(counts.sum() // top_k, 1).astype(router_probabilities.dtype)
     probability = probabilities / token_count
-    load = counts.astype(preferences.dtype) / (token_count * top_k)
+    load = counts.astype(router_probabilities.dtype) / (token_count * top_k)
     return num_experts * (load * probability).sum(), counts

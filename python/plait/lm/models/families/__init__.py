@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from plait.lm.errors import describe
 from plait.lm.models.config import Config
-from plait.lm.models.packing import read_packing
+from plait.lm.models.quantization_config import read_quantization_config
 from plait.lm.storage.settings import Settings
 
 MODEL_TYPES = tuple(sorted(module.name for module in pkgutil.iter_modules(__path__)))
@@ -55,7 +55,9 @@ def read_config(settings: Settings) -> Config:
     family = importlib.import_module(f"{__name__}.{model_type}")
     if settings.get("architectures") not in (None, [], *([name] for name in family.ARCHITECTURES)):
         raise settings.unsupported("architectures")
-    config: Config = replace(family.read(settings), packing=read_packing(settings))
+    config: Config = replace(
+        family.read(settings), quantization_config=read_quantization_config(settings)
+    )
     refuse_unread_options(settings)
     return config
 

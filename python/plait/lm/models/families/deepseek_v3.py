@@ -31,10 +31,10 @@ def read(settings: Settings) -> Config:
     settings.get("auto_map")
     attention = LatentAttentionSpec(
         heads=settings.count("num_attention_heads", limit=MAX_HEADS),
-        query_rank=count_or_null(settings, "q_lora_rank", 1536, MAX_WIDTH),
-        rank=width(settings, "kv_lora_rank", 512),
-        plain_dim=settings.count("qk_nope_head_dim", 128, limit=MAX_HEAD_DIM),
-        rotary_dim=settings.count("qk_rope_head_dim", 64, limit=MAX_HEAD_DIM),
+        q_lora_rank=count_or_null(settings, "q_lora_rank", 1536, MAX_WIDTH),
+        kv_lora_rank=width(settings, "kv_lora_rank", 512),
+        nope_dim=settings.count("qk_nope_head_dim", 128, limit=MAX_HEAD_DIM),
+        rope_dim=settings.count("qk_rope_head_dim", 64, limit=MAX_HEAD_DIM),
         value_dim=settings.count("v_head_dim", 128, limit=MAX_HEAD_DIM),
         interleaved=_true_if_absent(settings, "rope_interleave"),
         bias=settings.flag("attention_bias"),
@@ -43,7 +43,7 @@ def read(settings: Settings) -> Config:
     experts, top_k = read_experts(settings, "n_routed_experts", 256, top_k=8)
     router = read_router(settings, experts, top_k, scale=2.5, groups=8, kept_groups=4)
     mixture = MixtureSpec(experts, top_k, width(settings, "moe_intermediate_size", 2048), router)
-    rope = read_rope(settings, attention.rotary_dim, context=4096)
+    rope = read_rope(settings, attention.rope_dim, context=4096)
     return read_layers(settings, attention, mixture, rope, dense_layers=3, eps=1e-6)
 
 

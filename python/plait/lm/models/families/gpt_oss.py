@@ -58,7 +58,7 @@ class ClampedMixture(Mixture):
         self.up_bias = mx.zeros((spec.experts, spec.width))
         self.down_bias = mx.zeros((spec.experts, dims))
 
-    def _map_rows(self, rows: mx.array, ids: mx.array, *skips: bool) -> mx.array:
+    def _expert_mlp(self, rows: mx.array, ids: mx.array, *skips: bool) -> mx.array:
         def affine(layer: nn.ExpertLinear, bias: mx.array, x: mx.array) -> mx.array:
             # A skipped row, whose id is -1, takes the last bias, but its result is never used.
             y = widen(project(layer, x, ids, *skips))

@@ -115,7 +115,7 @@ class Attention(nn.Module):
         if spec.sinks:
             self.sinks = mx.zeros((spec.heads,))
 
-    def __call__(self, x: mx.array, shared: ForwardPass) -> mx.array:
+    def __call__(self, x: mx.array, context: ForwardPass) -> mx.array:
         spec = self.spec
         queries, keys, values = (project(p, x) for p in (self.q_proj, self.k_proj, self.v_proj))
         queries, keys = widen(queries), widen(keys)
@@ -131,26 +131,26 @@ class Attention(nn.Module):
             queries, gate = mx.split(queries, 2, axis=-1)
         if spec.norm == "head":
             queries, keys = self.q_norm(queries), self.k_norm(keys)
-        queries, scale = self._scaled(shared.rotate(queries))
-        keys, mask = shared.rotate(keys), None
-        if shared.cache is not None:
+        queries, scale = self._scaled(context.apply_rope(queries))
+        keys, mask = context.apply_rope(keys), None
+        if context.cache is not None:
             new = [keys, widen(values)]
-            (keys, values), mask = shared.cache.append(self.index, new, spec.window)
+            (keys, values), mask = context.cache.update_and_fetch(self.index, new, spec.window)
         dropout = spec.dropout if self.training else 0.0
-        scoring = Scoring(scale, x.dtype, spec.window, self.get("sinks"), dropout)
-        mixed = scoring.attend(queries, keys, values, mask, shared.positions)
+        attention = DotProductAttention(scale, x.dtype, spec.window, self.get("sinks"), dropout)
+        mixed = attention.attend(queries, keys, values, mask, context.positions)
         if spec.gated:
             mixed = (mixed * mx.sigmoid(gate)).astype(x.dtype)
         return project(self.o_proj, merge_heads(mixed))
 
     def _scaled(self, queries: mx.array) -> tuple[mx.array, float]:
         """The queries and the scale of the scores, one of which takes in YaRN's magnitude."""
-        dims, turned = self.spec.head_dim, 2 * len(self.rope.periods)
-        growth = self.rope.magnitude**2
+        dims, rotary_dims = self.spec.head_dim, 2 * len(self.rope.periods)
+        growth = self.rope.attention_factor**2
         scale = self.spec.scale or dims**-0.5
-        if turned == dims or growth == 1:
+        if rotary_dims == dims or growth == 1:
             return queries, scale * growth
-        return mx.where(mx.arange(dims) < turned, queries * growth, queries), scale
+        return mx.where(mx.arange(dims) < rotary_dims, queries * growth, queries), scale
 
 
 def split_heads(x: mx.array, heads: int) -> mx.array:
@@ -163,7 +163,7 @@ def merge_heads(x: mx.array) -> mx.array:
 
 
 @dataclass(frozen=True)
-class Scoring:
+class DotProductAttention:
     """How queries weigh keys."""
 
     scale: float

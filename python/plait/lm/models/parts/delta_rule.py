@@ -3,7 +3,7 @@
 For each token, the state S of a head, of shape (key features, value features), does this:
 
     S = exp(log_decay) * S
-    S = S + outer(key, rate * (value - key @ S))
+    S = S + outer(key, beta * (value - key @ S))
     result = query @ S
 """
 
@@ -17,7 +17,7 @@ def gated_delta_rule(
     keys: mx.array,
     values: mx.array,
     log_decay: mx.array,
-    rate: mx.array,
+    beta: mx.array,
     state: mx.array,
     positions: mx.array | None = None,
 ) -> tuple[mx.array, mx.array]:
@@ -28,7 +28,7 @@ def gated_delta_rule(
     batch, heads, length, _ = queries.shape
     if length == 1 and positions is None:
         state = mx.exp(log_decay) * state
-        state = state + keys.swapaxes(2, 3) * (rate * (values - keys @ state))
+        state = state + keys.swapaxes(2, 3) * (beta * (values - keys @ state))
         return queries @ state, state
 
     size = min(_CHUNK, max(length, 1))
@@ -39,16 +39,16 @@ def gated_delta_rule(
         x = mx.pad(x, [(0, 0), (0, 0), (0, count * size - length), (0, 0)])
         return mx.moveaxis(x.reshape(*x.shape[:2], count, size, x.shape[3]), 2, 0)
 
-    queries, keys, values, log_decay, rate = map(
-        in_chunks, (queries, keys, values, log_decay, rate)
+    queries, keys, values, log_decay, beta = map(
+        in_chunks, (queries, keys, values, log_decay, beta)
     )
     reach = None if positions is None else in_chunks(positions[:, None, :, None])
     between, since_start = _decays(log_decay, reach)
     # What a token writes depends on what those before it in the chunk wrote: a triangular system.
-    solve = _invert_unit_lower(rate * between * (keys @ keys.swapaxes(-1, -2)))
+    solve = _invert_unit_lower(beta * between * (keys @ keys.swapaxes(-1, -2)))
     chunks = (
-        solve @ (rate * values),
-        solve @ (rate * since_start * keys),
+        solve @ (beta * values),
+        solve @ (beta * since_start * keys),
         since_start * queries,
         between * (queries @ keys.swapaxes(-1, -2)),
         between[..., -1:, :] * keys.swapaxes(-1, -2),

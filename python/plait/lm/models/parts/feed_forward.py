@@ -91,13 +91,13 @@ class Mixture(nn.MoE):
         elif spec.shared_width:
             self.shared_experts = FeedForward(dims, spec.shared_width)
 
-    def _choose(self, logits: mx.array) -> tuple[mx.array, mx.array]:
-        return self.spec.router.choose(logits, self.top_k, self.get("e_score_correction_bias"))
+    def _route(self, logits: mx.array) -> tuple[mx.array, mx.array]:
+        return self.spec.router.route(logits, self.top_k, self.get("e_score_correction_bias"))
 
     def _probabilities(self, logits: mx.array) -> mx.array:
         return self.spec.router.probabilities(logits)
 
-    def _map_rows(self, rows: mx.array, ids: mx.array, *skips: bool) -> mx.array:
+    def _expert_mlp(self, rows: mx.array, ids: mx.array, *skips: bool) -> mx.array:
         return _swiglu(self, rows, ids, *skips)
 
     def _mix(self, tokens: mx.array, dtype: mx.Dtype) -> tuple[mx.array, mx.array, mx.array]:

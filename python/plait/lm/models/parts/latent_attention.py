@@ -11,7 +11,7 @@ import plait.core as mx
 from plait import nn
 from plait.lm.models.config import Config
 from plait.lm.models.forward_pass import ForwardPass
-from plait.lm.models.parts.attention import Scoring, merge_heads, split_heads
+from plait.lm.models.parts.attention import DotProductAttention, merge_heads, split_heads
 from plait.lm.models.precision import project
 from plait.nn._precision import widen
 
@@ -23,11 +23,11 @@ _EPS = 1e-6
 class LatentAttentionSpec:
     heads: int
     # None for queries that come straight from the hidden state.
-    query_rank: int | None
-    rank: int
+    q_lora_rank: int | None
+    kv_lora_rank: int
     # The features of a head's query and key that carry no position, and those that do.
-    plain_dim: int
-    rotary_dim: int
+    nope_dim: int
+    rope_dim: int
     value_dim: int
     # Rotary pairs are neighbours.
     interleaved: bool
@@ -40,11 +40,11 @@ class LatentAttentionSpec:
         return LatentAttention(self, config, index)
 
     def cache_shapes(self, capacity: int) -> list[tuple[int, ...]]:
-        return [(1, capacity, self.rank + self.rotary_dim)]
+        return [(1, capacity, self.kv_lora_rank + self.rope_dim)]
 
     def activations(self, hidden_size: int) -> int:
-        head = 3 * (self.plain_dim + self.value_dim) + 2 * self.rotary_dim
-        return 2 * (hidden_size + self.rank + (self.query_rank or 0)) + self.heads * head
+        head = 3 * (self.nope_dim + self.value_dim) + 2 * self.rope_dim
+        return 2 * (hidden_size + self.kv_lora_rank + (self.q_lora_rank or 0)) + self.heads * head
 
 
 class LatentAttention(nn.Module):
@@ -52,70 +52,76 @@ class LatentAttention(nn.Module):
         super().__init__()
         self.spec = spec
         self.index = index
-        hidden_size, key_dim = config.hidden_size, spec.plain_dim + spec.rotary_dim
-        self.scale = key_dim**-0.5 * config.rope.latent_magnitude**2
-        self.rotary_scale = config.rope.magnitude**2
-        if spec.query_rank is None:
+        hidden_size, key_dim = config.hidden_size, spec.nope_dim + spec.rope_dim
+        self.scale = key_dim**-0.5 * config.rope.latent_attention_factor**2
+        self.rotary_scale = config.rope.attention_factor**2
+        if spec.q_lora_rank is None:
             self.q_proj = nn.Linear(hidden_size, spec.heads * key_dim, bias=False)
         else:
-            self.q_a_proj = nn.Linear(hidden_size, spec.query_rank, bias=spec.bias)
-            self.q_a_layernorm = nn.RMSNorm(spec.query_rank, eps=_EPS)
-            self.q_b_proj = nn.Linear(spec.query_rank, spec.heads * key_dim, bias=False)
-        self.kv_a_proj_with_mqa = nn.Linear(hidden_size, spec.rank + spec.rotary_dim, spec.bias)
-        self.kv_a_layernorm = nn.RMSNorm(spec.rank, eps=_EPS)
-        expanded_dims = spec.heads * (spec.plain_dim + spec.value_dim)
-        self.kv_b_proj = nn.Linear(spec.rank, expanded_dims, bias=False)
+            self.q_a_proj = nn.Linear(hidden_size, spec.q_lora_rank, bias=spec.bias)
+            self.q_a_layernorm = nn.RMSNorm(spec.q_lora_rank, eps=_EPS)
+            self.q_b_proj = nn.Linear(spec.q_lora_rank, spec.heads * key_dim, bias=False)
+        self.kv_a_proj_with_mqa = nn.Linear(
+            hidden_size, spec.kv_lora_rank + spec.rope_dim, spec.bias
+        )
+        self.kv_a_layernorm = nn.RMSNorm(spec.kv_lora_rank, eps=_EPS)
+        expanded_dims = spec.heads * (spec.nope_dim + spec.value_dim)
+        self.kv_b_proj = nn.Linear(spec.kv_lora_rank, expanded_dims, bias=False)
         self.o_proj = nn.Linear(spec.heads * spec.value_dim, hidden_size, bias=spec.bias)
 
-    def __call__(self, x: mx.array, shared: ForwardPass) -> mx.array:
+    def __call__(self, x: mx.array, context: ForwardPass) -> mx.array:
         spec = self.spec
         queries = split_heads(widen(self._queries(x)), spec.heads)
-        plain, rotary = mx.split(queries, [spec.plain_dim], -1)
-        rotary = shared.rotate(rotary, interleaved=spec.interleaved) * self.rotary_scale
+        plain, rotary = mx.split(queries, [spec.nope_dim], -1)
+        rotary = context.apply_rope(rotary, interleaved=spec.interleaved) * self.rotary_scale
         compressed = widen(project(self.kv_a_proj_with_mqa, x))
-        latent, key = mx.split(compressed[:, None], [spec.rank], -1)
-        key = shared.rotate(key, interleaved=spec.interleaved)
-        memory, mask = mx.concatenate([self.kv_a_layernorm(latent), key], -1), None
-        if shared.cache is not None:
-            (memory,), mask = shared.cache.append(self.index, [memory], None)
+        latent, key = mx.split(compressed[:, None], [spec.kv_lora_rank], -1)
+        key = context.apply_rope(key, interleaved=spec.interleaved)
+        kv_latent, mask = mx.concatenate([self.kv_a_layernorm(latent), key], -1), None
+        if context.cache is not None:
+            (kv_latent,), mask = context.cache.update_and_fetch(self.index, [kv_latent], None)
 
-        scoring = Scoring(self.scale, x.dtype, dropout=spec.dropout if self.training else 0.0)
-        if shared.cache is not None and self._absorbing_is_cheaper(x.shape[1]):
+        attention = DotProductAttention(
+            self.scale, x.dtype, dropout=spec.dropout if self.training else 0.0
+        )
+        if context.cache is not None and self._absorbing_is_cheaper(x.shape[1]):
             to_keys, to_values = self._maps_by_head()
             queries = mx.concatenate([_by_head(plain, to_keys), rotary], -1)
-            mixed = scoring.attend(queries, memory, memory[..., : spec.rank], mask, None)
+            mixed = attention.attend(
+                queries, kv_latent, kv_latent[..., : spec.kv_lora_rank], mask, None
+            )
             mixed = _by_head(mixed, to_values.swapaxes(1, 2)).astype(x.dtype)
         else:
             queries = mx.concatenate([plain, rotary], -1)
-            keys, values = self._expand(memory.astype(x.dtype))
-            mixed = scoring.attend(queries, keys, values, mask, shared.positions)
+            keys, values = self._expand(kv_latent.astype(x.dtype))
+            mixed = attention.attend(queries, keys, values, mask, context.positions)
         return project(self.o_proj, merge_heads(mixed))
 
     def _queries(self, x: mx.array) -> mx.array:
-        if self.spec.query_rank is None:
+        if self.spec.q_lora_rank is None:
             return project(self.q_proj, x)
         compressed = self.q_a_layernorm(widen(project(self.q_a_proj, x)))
         return project(self.q_b_proj, compressed.astype(x.dtype))
 
-    def _expand(self, memory: mx.array) -> tuple[mx.array, mx.array]:
+    def _expand(self, kv_latent: mx.array) -> tuple[mx.array, mx.array]:
         """Every head's keys and values."""
-        latent, rotary = mx.split(memory, [self.spec.rank], -1)
+        latent, rotary = mx.split(kv_latent, [self.spec.kv_lora_rank], -1)
         expanded = split_heads(project(self.kv_b_proj, latent[:, 0]), self.spec.heads)
-        plain, values = mx.split(expanded, [self.spec.plain_dim], -1)
-        rotary = mx.broadcast_to(rotary, (*plain.shape[:-1], self.spec.rotary_dim))
+        plain, values = mx.split(expanded, [self.spec.nope_dim], -1)
+        rotary = mx.broadcast_to(rotary, (*plain.shape[:-1], self.spec.rope_dim))
         return mx.concatenate([plain, rotary], -1), values
 
     def _absorbing_is_cheaper(self, queries: int) -> bool:
         """Whether mapping the queries to the latent space beats expanding each cached token."""
-        rank, expanded = self.spec.rank, self.spec.plain_dim + self.spec.value_dim
-        return queries * max(2 * rank - expanded, 1) < rank * expanded
+        kv_lora_rank, expanded = self.spec.kv_lora_rank, self.spec.nope_dim + self.spec.value_dim
+        return queries * max(2 * kv_lora_rank - expanded, 1) < kv_lora_rank * expanded
 
     def _maps_by_head(self) -> tuple[mx.array, mx.array]:
         """The matrices that give keys and values, each of shape (heads, features, rank)."""
         layer, spec = self.kv_b_proj, self.spec
 
         def halves(rows: mx.array) -> list[mx.array]:
-            return mx.split(rows.reshape(spec.heads, -1, rows.shape[-1]), [spec.plain_dim], 1)
+            return mx.split(rows.reshape(spec.heads, -1, rows.shape[-1]), [spec.nope_dim], 1)
 
         if isinstance(layer, nn.QuantizedLinear):
             # Cut while still packed, they are read by the products and never written out.

@@ -12,7 +12,7 @@ class SoftmaxRouter:
 
     normalized: bool = True
 
-    def choose(
+    def route(
         self, logits: mx.array, top_k: int, correction: mx.array | None
     ) -> tuple[mx.array, mx.array]:
         chosen = top_indices(logits, top_k)
@@ -36,25 +36,27 @@ class SigmoidRouter:
     groups: int
     kept_groups: int
 
-    def choose(
+    def route(
         self, logits: mx.array, top_k: int, correction: mx.array | None
     ) -> tuple[mx.array, mx.array]:
         scores = mx.sigmoid(logits)
-        merits = mx.stop_gradient(scores if correction is None else scores + correction)
+        choice_scores = mx.stop_gradient(scores if correction is None else scores + correction)
         if self.kept_groups < self.groups:
-            merits = self._within_best_groups(merits)
-        chosen = top_indices(merits, top_k)
-        shares = mx.take_along_axis(scores, chosen, axis=-1)
-        return chosen, self.scale * (_normalize(shares) if self.normalized else shares)
+            choice_scores = self._within_best_groups(choice_scores)
+        chosen = top_indices(choice_scores, top_k)
+        weights = mx.take_along_axis(scores, chosen, axis=-1)
+        return chosen, self.scale * (_normalize(weights) if self.normalized else weights)
 
     def probabilities(self, logits: mx.array) -> mx.array:
         return _normalize(mx.sigmoid(logits))
 
-    def _within_best_groups(self, merits: mx.array) -> mx.array:
-        grouped = merits.reshape(len(merits), self.groups, merits.shape[1] // self.groups)
+    def _within_best_groups(self, choice_scores: mx.array) -> mx.array:
+        grouped = choice_scores.reshape(
+            len(choice_scores), self.groups, choice_scores.shape[1] // self.groups
+        )
         best = top_indices(mx.topk(grouped, 2, axis=-1).sum(axis=-1), self.kept_groups)
         is_kept = (best[:, :, None] == mx.arange(self.groups, dtype=best.dtype)).any(axis=1)
-        return mx.where(is_kept[:, :, None], grouped, -float("inf")).reshape(merits.shape)
+        return mx.where(is_kept[:, :, None], grouped, -float("inf")).reshape(choice_scores.shape)
 
 
 def _normalize(scores: mx.array) -> mx.array:

@@ -5,9 +5,9 @@ from datetime import date
 
 from plait.lm.data.batches import hold_out
 from plait.lm.data.examples import Dataset, Example, make_dataset
-from plait.lm.data.forms import Forms
-from plait.lm.data.reading import read_records, require_columns
-from plait.lm.data.records import Notices, Progress, Record
+from plait.lm.data.formats import RecordParser
+from plait.lm.data.reading import read_records
+from plait.lm.data.records import DataWarnings, Progress, Record
 from plait.lm.data.sources import find_files
 from plait.lm.errors import InputError
 from plait.lm.messages import warn
@@ -33,17 +33,19 @@ class RunData:
 
     def __init__(self, recipe: Recipe, progress: Progress | None, as_first_release: bool) -> None:
         self._progress, self._as_first_release = progress, as_first_release
-        notices = Notices()
-        forms = Forms(recipe.columns, notices)
-        files = find_files(recipe.data or [], notices)
+        warnings = DataWarnings()
+        parser = RecordParser(recipe.columns, warnings)
+        files = find_files(recipe.data or [], warnings)
         if recipe.validation_data:
-            files.validation = find_files(recipe.validation_data, notices, to_measure=True).main
+            files.validation = find_files(recipe.validation_data, warnings, to_measure=True).main
         main, held_out = (
-            read_records(paths, forms, progress, as_first_release=as_first_release) if paths else []
+            read_records(paths, parser, progress, as_first_release=as_first_release)
+            if paths
+            else []
             for paths in (files.main, files.validation)
         )
-        require_columns(forms)
-        notices.warn()
+        parser.require_columns()
+        warnings.log()
         self.records: list[Record] = main or starter.python_reference()
         self._held_out: list[Record] = held_out
 
@@ -58,7 +60,7 @@ class RunData:
                 progress=self._progress,
                 as_first_release=self._as_first_release,
             )
-            dataset.notices.warn()
+            dataset.warnings.log()
             check_ids(dataset, config)
             return dataset
 

@@ -12,7 +12,7 @@ from plait.lm.storage.settings import Settings
 _LARGEST_GROWTH = 1e18
 
 
-class Penalties:
+class LogitsProcessor:
     """Reads the rules. A `repetition_penalty` takes the place of the model's own."""
 
     def __init__(

@@ -7,8 +7,8 @@ from pathlib import Path
 import plait.core as mx
 from plait.lm.errors import InputError
 from plait.lm.files.new_folder import new_folder
-from plait.lm.generation.answers import Rules
 from plait.lm.generation.decoding import last_logits
+from plait.lm.generation.generate import GenerationConfig
 from plait.lm.models.cache import CacheView
 from plait.lm.models.decoder import Decoder
 from plait.lm.text.tokenizer import Tokenizer
@@ -34,7 +34,9 @@ def export_steps(
         "context": mx.array(context),
         "prefill_length": mx.array(_PREFILL_LENGTH),
         "end_tokens": mx.array(list(tokenizer.eos_token_ids), mx.int32),
-        "repetition_penalty": mx.array(Rules(model, tokenizer).penalties.repetition_penalty),
+        "repetition_penalty": mx.array(
+            GenerationConfig(model, tokenizer).logits_processor.repetition_penalty
+        ),
     }
     with new_folder(Path(os.path.expanduser(folder))) as draft:
         _export(model, draft / "steps.plaitfn", context)
@@ -45,8 +47,8 @@ def export_steps(
 def _export(model: Decoder, path: Path, context: int) -> None:
     cache = model.new_cache()
     cache.reserve(context)
-    sizes = list(map(len, cache.slots))
-    empty = list(chain.from_iterable(cache.slots))
+    sizes = list(map(len, cache.layers))
+    empty = list(chain.from_iterable(cache.layers))
     types = [(array.shape, array.dtype) for array in empty]
 
     def step(*arguments: mx.array) -> list[mx.array]:
@@ -54,10 +56,10 @@ def _export(model: Decoder, path: Path, context: int) -> None:
         if not arguments:
             return [mx.zeros(shape, dtype) for shape, dtype in types]
         tokens, count, offset, *arrays = arguments
-        slots = [[arrays.pop(0) for _ in range(size)] for size in sizes]
+        layers = [[arrays.pop(0) for _ in range(size)] for size in sizes]
         counts = count[None] if tokens.size > 1 else None
-        logits = last_logits(model, tokens[None], CacheView(slots, offset, counts))
-        return [logits[0], *chain.from_iterable(slots)]
+        logits = last_logits(model, tokens[None], CacheView(layers, offset, counts))
+        return [logits[0], *chain.from_iterable(layers)]
 
     with mx.exporter(path, step) as add:
         add()

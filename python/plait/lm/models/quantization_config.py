@@ -16,7 +16,7 @@ FLOAT_MODES = {(32, 4): "mxfp4", (32, 8): "mxfp8", (16, 4): "nvfp4"}
 
 
 @dataclass(frozen=True)
-class Packing:
+class QuantizationConfig:
     """Whose conventions the tensors follow. Their shapes tell each layer's own format."""
 
     method: Literal["mlx", "mxfp4", "fp8"]
@@ -41,20 +41,22 @@ def stored_bits(format_: Format) -> float:
     return float(format_["bits"] + extra / format_["group_size"])
 
 
-def read_packing(config: Settings) -> Packing | None:
+def read_quantization_config(config: Settings) -> QuantizationConfig | None:
     # mlx-lm writes the first section, and may leave the second as its source had it.
     ours, theirs = config.section("quantization"), config.section("quantization_config")
     if ours.values:
-        return Packing("mlx", stored_bits(_read_usual_format(ours)))
+        return QuantizationConfig("mlx", stored_bits(_read_usual_format(ours)))
     if not theirs.values:
         return None
     method = theirs.get("quant_method")
     if method == "mxfp4":
-        return Packing("mxfp4", stored_bits({"group_size": 32, "bits": 4, "mode": "mxfp4"}))
+        return QuantizationConfig(
+            "mxfp4", stored_bits({"group_size": 32, "bits": 4, "mode": "mxfp4"})
+        )
     if method == "fp8":
         theirs.choice("fmt", ["e4m3"], "e4m3")
         bits = stored_bits({"group_size": 128, "bits": 8, "mode": "fp8"})
-        return Packing("fp8", bits, _read_block(theirs))
+        return QuantizationConfig("fp8", bits, _read_block(theirs))
     raise theirs.error(
         f"quant_method {describe(method)} is not supported (supported: mxfp4, fp8, and what "
         "mlx-lm quantized). Load the unquantized model, which can be quantized as it loads"

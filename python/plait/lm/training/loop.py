@@ -7,14 +7,15 @@ from itertools import islice
 import plait.core as mx
 from plait.lm import parallel
 from plait.lm.data.batches import Batch, Batcher
-from plait.lm.training.callbacks import Callback, Run
-from plait.lm.training.divergence import DivergenceWatch
+from plait.lm.training.callbacks import Callback
+from plait.lm.training.divergence import DivergenceMonitor
 from plait.lm.training.metrics import Metrics
+from plait.lm.training.run import Run
 from plait.lm.training.saving import Saver
 from plait.lm.training.trainer import Trainer
 
 
-def run_steps(run: Run, trainer: Trainer, saver: Saver, callbacks: Sequence[Callback]) -> None:
+def training_loop(run: Run, trainer: Trainer, saver: Saver, callbacks: Sequence[Callback]) -> None:
     """Goes on from the run's step. Sets its `stop_code` if it ends early."""
     job, recipe = run.job, run.job.recipe
     batcher = Batcher(job.training, recipe.batch_size, recipe.packed_length)
@@ -22,7 +23,8 @@ def run_steps(run: Run, trainer: Trainer, saver: Saver, callbacks: Sequence[Call
     validation = Batcher(job.validation, recipe.batch_size, recipe.packed_length)
     # A run can overfit once it sees its examples again, so by default each pass is validated.
     one_pass = -(-len(batcher) // recipe.accumulate)
-    period = recipe.validate_every or one_pass * -(-_least_period(recipe.steps) // one_pass)
+    least_period = max(recipe.steps // 10, 10)
+    period = recipe.validate_every or one_pass * -(-least_period // one_pass)
 
     def validate() -> None:
         loss = trainer.evaluate(validation.one_pass())
@@ -35,15 +37,15 @@ def run_steps(run: Run, trainer: Trainer, saver: Saver, callbacks: Sequence[Call
 
     if job.validation and not run.step:
         validate()
-    watch = DivergenceWatch(trainer, run.history, job.training, recipe.batch_size)
+    divergence = DivergenceMonitor(trainer, run.history, job.training, recipe.batch_size)
     saver.keep_if_best(trainer)
     for step in range(run.step + 1, recipe.steps + 1):
-        taken = list(islice(batches, recipe.accumulate))
-        metrics = _make_step(run, trainer, taken)
+        micro_batches = list(islice(batches, recipe.accumulate))
+        metrics = _train_step(run, trainer, micro_batches)
         saver.log(metrics)
         for callback in callbacks:
             callback.on_step(run, metrics)
-        watch.add(metrics["loss"])
+        divergence.add(metrics["loss"])
 
         is_last = step == recipe.steps
         if job.validation and (is_last or step % period == 0):
@@ -51,23 +53,19 @@ def run_steps(run: Run, trainer: Trainer, saver: Saver, callbacks: Sequence[Call
             saver.keep_if_best(trainer)
         own_code = max((int(callback.should_stop(run) or 0) for callback in callbacks), default=0)
         # Neither clocks nor signals reach all the processes at the same step.
-        stop_code, is_due = parallel.largest([own_code, int(saver.is_due())], trainer.group)
+        stop_code, is_due = parallel.all_max([own_code, int(saver.is_due())], trainer.group)
         if is_last or stop_code or is_due:
-            loss = trainer.check_state(taken[-1])
+            loss = trainer.check_finite(micro_batches[-1])
             if is_last:
-                watch.check_result()
-            if is_last or watch.may_save(loss, is_ending=bool(stop_code)):
+                divergence.check_result()
+            if is_last or divergence.may_save(loss, is_ending=bool(stop_code)):
                 saver.save(trainer)
         if stop_code and not is_last:
             run.stop_code = stop_code
             return
 
 
-def _least_period(steps: int) -> int:
-    return max(steps // 10, 10)
-
-
-def _make_step(run: Run, trainer: Trainer, batches: Sequence[Batch]) -> Metrics:
+def _train_step(run: Run, trainer: Trainer, batches: Sequence[Batch]) -> Metrics:
     start, sent = time.perf_counter(), mx.distributed.bytes_sent()
     result = trainer.step(batches)
     # A process that raises here ends the job before the others have agreed to save.

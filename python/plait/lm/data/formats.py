@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from plait.lm.data.messages import as_function, is_on, read_messages, structured, text_of
-from plait.lm.data.records import Completion, Conversation, Notices, Record, Text
+from plait.lm.data.records import Completion, Conversation, DataWarnings, Record, Text
 from plait.lm.errors import InputError, describe
 
 # Each part of a record, with the keys that may hold it. The first that a row has is taken.
@@ -58,14 +58,16 @@ def plain_name(key: object) -> str:
     return " ".join(str(key).replace("\ufeff", "").lower().split())
 
 
-class Forms:
+class RecordParser:
     """Makes records of rows. With `needs_answers` off, a prompt alone is a record too."""
 
-    def __init__(self, columns: Columns, notices: Notices, *, needs_answers: bool = True) -> None:
-        self.columns, self._notices = read_columns(columns), notices
+    def __init__(
+        self, columns: Columns, warnings: DataWarnings, *, needs_answers: bool = True
+    ) -> None:
+        self.columns, self._warnings = read_columns(columns), warnings
         self._needs_answers = needs_answers
         # The names in `columns` that no row has had so far.
-        self.unseen = {self.columns[part] for part in self.columns.keys() & _PARTS.keys()}
+        self._unseen = {self.columns[part] for part in self.columns.keys() & _PARTS.keys()}
 
     def parts_in(self, names: Collection[str]) -> dict[str, str]:
         """The name that holds each part, or nothing if these names make no record."""
@@ -96,7 +98,7 @@ class Forms:
 
     def to_record(self, row: object, place: str) -> Record:
         fields = _fields(row, place)
-        self.unseen -= fields.keys()
+        self._unseen -= fields.keys()
         self._require_named(row, fields, place)
         if not (parts := self.parts_in(fields)):
             keys = ", ".join(map(describe, list(fields)[:8])) or "none"
@@ -112,9 +114,14 @@ class Forms:
         is_wanted &= str(fields.get("label")).lower() != "false" or "text" in values
         for name, value in fields.items():
             if name not in _IDENTIFIERS and value not in ("", [], {}):
-                self._notices.add(place, f"the key {describe(name)} is not used (see --columns)")
+                self._warnings.add(place, f"the key {describe(name)} is not used (see --columns)")
         record = self._record(values, parts, place)
         return record if is_wanted or not self._needs_answers else Text(place, "")
+
+    def require_columns(self) -> None:
+        """Refuses a name in `columns` that no row had. Call it once the data is read."""
+        if self._unseen:
+            raise InputError(f"--columns names {describe(min(self._unseen))}, which the data lacks")
 
     def _require_named(self, row: Any, fields: dict[str, Any], place: str) -> None:
         """In a row that `columns` is meant for, no usual key stands in for one that it names."""

@@ -16,14 +16,14 @@ from plait.lm.worker import restart_clock
 
 # Unicode sets these aside for a program's own use, so no text has them.
 _PROBE, _TAG = "\ufdd0", "\ufdd1"
-_OPENS_THOUGHT = re.compile(r"(<(\w+:)?think>|\[THINK\]|<\|START_THINKING\|>)\s*\Z")
-_THOUGHT = re.compile(r"\s*(?:<think>)?(.*?)</think>", re.DOTALL)
+_OPENS_REASONING = re.compile(r"(<(\w+:)?think>|\[THINK\]|<\|START_THINKING\|>)\s*\Z")
+_REASONING = re.compile(r"\s*(?:<think>)?(.*?)</think>", re.DOTALL)
 # Data and templates each have any one of these names for an answer's reasoning.
-_THOUGHT_KEYS = ("reasoning_content", "thinking", "reasoning", "thought")
+_REASONING_KEYS = ("reasoning_content", "thinking", "reasoning", "thought")
 
 
 @dataclass(frozen=True)
-class Chat:
+class ChatInput:
     """`learned` has the indices of the answers to learn."""
 
     messages: Sequence[Message]
@@ -32,7 +32,7 @@ class Chat:
 
 
 @dataclass
-class Passage:
+class MaskedText:
     """A text, with the start and the stop of each part that is learned."""
 
     text: str
@@ -43,42 +43,42 @@ class Passage:
 class Rendering:
     """`omissions` name what the template leaves out of the passages."""
 
-    passages: list[Passage] = field(default_factory=list)
+    masked_texts: list[MaskedText] = field(default_factory=list)
     omissions: list[str] = field(default_factory=list)
 
 
-class _LostError(ValueError):
+class _OmissionError(ValueError):
     """The template leaves out something without which the answers would be wrong."""
 
 
-def render_answers(end_tokens: Sequence[str], template: ChatTemplate, chat: Chat) -> Rendering:
+def render_answers(end_tokens: Sequence[str], template: ChatTemplate, chat: ChatInput) -> Rendering:
     """`end_tokens` stop generation. The first is added to an answer that has none."""
-    turns = _Turns(template, chat, end_tokens)
-    rendering = Rendering(omissions=turns.omissions)
+    renderer = _ConversationRenderer(template, chat, end_tokens)
+    rendering = Rendering(omissions=renderer.omissions)
     for index in reversed(chat.learned):
         restart_clock()
-        own = turns.passage(index)
-        shared = rendering.passages[-1] if rendering.passages else None
+        own = renderer.masked_text(index)
+        shared = rendering.masked_texts[-1] if rendering.masked_texts else None
         if shared and shared.text.startswith(own.text.rstrip()):
-            length = _shared_length(shared.text, own.text)
+            length = _common_prefix_length(shared.text, own.text)
             shared.spans += [(start, min(stop, length)) for start, stop in own.spans]
         else:
-            rendering.passages.append(own)
-    rendering.passages.reverse()
-    turns.check_variables(chat.learned[-1])
+            rendering.masked_texts.append(own)
+    rendering.masked_texts.reverse()
+    renderer.check_variables(chat.learned[-1])
     return rendering
 
 
-def render_prompt(template: ChatTemplate, chat: Chat) -> str:
+def render_prompt(template: ChatTemplate, chat: ChatInput) -> str:
     """The prompt for the next answer, as `render_answers` would have it."""
-    turns = _Turns(template, chat, ())
-    return turns.render(turns.messages, prompt=True)
+    renderer = _ConversationRenderer(template, chat, ())
+    return renderer.render(renderer.messages, prompt=True)
 
 
-class _Turns:
+class _ConversationRenderer:
     """One conversation, in the form that its template expects."""
 
-    def __init__(self, template: ChatTemplate, chat: Chat, end_tokens: Sequence[str]) -> None:
+    def __init__(self, template: ChatTemplate, chat: ChatInput, end_tokens: Sequence[str]) -> None:
         self._template, self._variables, self._end_tokens = template, chat.variables, end_tokens
         self._source = template.source_for(chat.variables)
         self.omissions: list[str] = []
@@ -89,24 +89,24 @@ class _Turns:
     def render(self, messages: Sequence[Message], *, prompt: bool = False) -> str:
         return self._template.render_here(messages, prompt, self._variables)
 
-    def passage(self, index: int) -> Passage:
+    def masked_text(self, index: int) -> MaskedText:
         history, answer = self.messages[:index], self.messages[index]
         prompt, whole = self.render(history, prompt=True), self.render([*history, answer])
         if whole.startswith(prompt):
             text, start = whole, len(prompt)
         else:
             text, start = self._reconcile(history, prompt, whole)
-        text = self._restore_thought(index, text, start)
+        text = self._restore_reasoning(index, text, start)
         if text[start:].strip() == "" or not self._shows(index, index + 1, text[start:]):
-            raise _LostError(f"it leaves out message {index + 1}, an answer")
+            raise _OmissionError(f"it leaves out message {index + 1}, an answer")
         self._check_question(index, text[:start])
         tagged = self._tagged(index, whole, start) if text == whole else []
         text, end = self._end(index, prompt, text, start)
         if not tagged:
-            return Passage(text, [(start, len(text))])
+            return MaskedText(text, [(start, len(text))])
         # Whatever the tags say, a model that does not learn its end token never stops.
         spans = [(first, min(stop, len(text))) for first, stop in tagged]
-        return Passage(text, [*spans, (end, len(text.rstrip()))])
+        return MaskedText(text, [*spans, (end, len(text.rstrip()))])
 
     def check_variables(self, index: int) -> None:
         for name in self._variables:
@@ -137,12 +137,12 @@ class _Turns:
         if len(message) == 2:
             return message
         renamed = dict(message)
-        given = next((key for key in _THOUGHT_KEYS if key in message), None)
-        known = [key for key in _THOUGHT_KEYS if re.search(rf"""[.'"]{key}\b""", self._source)]
+        given = next((key for key in _REASONING_KEYS if key in message), None)
+        known = [key for key in _REASONING_KEYS if re.search(rf"""[.'"]{key}\b""", self._source)]
         if given and known and given not in known:
             renamed[known[0]] = renamed.pop(given)
         # The last three only tie a call to its result, or are checked where they matter.
-        usual = ("role", "content", "tool_calls", "tool_call_id", *_THOUGHT_KEYS)
+        usual = ("role", "content", "tool_calls", "tool_call_id", *_REASONING_KEYS)
         unread = [key for key in renamed if key not in usual and key not in self._source]
         if message["role"] != "tool":
             self.omissions += [f'a message\'s "{key}"' for key in unread]
@@ -175,7 +175,7 @@ class _Turns:
             probed = self._attempt([*history, {**message, "tool_calls": others}])
             # The second is how Python prints a dictionary, which is no JSON.
             if probed == text or (isinstance(probe, dict) and str(probe) in (probed or "")):
-                raise _LostError(
+                raise _OmissionError(
                     f"it does not print the tool calls of message {len(history) + 1}; write them "
                     "into its content as the model should, or choose a model that calls tools"
                 )
@@ -183,15 +183,15 @@ class _Turns:
     def _reconcile(self, history: list[Message], prompt: str, whole: str) -> tuple[str, int]:
         """The text and the start of an answer whose rendering does not begin with its prompt."""
         # An answer with no thought of its own cannot go on from a prompt that opens one.
-        prompt = _OPENS_THOUGHT.sub("", prompt)
+        prompt = _OPENS_REASONING.sub("", prompt)
         if whole.startswith(prompt):
             return whole, len(prompt)
         probed = self.render([*history, {"role": "assistant", "content": _PROBE}])
         if _PROBE not in probed:
-            raise _LostError(f"it leaves out message {len(history) + 1}, an answer")
+            raise _OmissionError(f"it leaves out message {len(history) + 1}, an answer")
         head = probed[: probed.index(_PROBE)]
-        start, agreed = _shared_length(head, whole), _shared_length(prompt, whole)
-        past = _shared_length(prompt, self._attempt(history) or prompt)
+        start, agreed = _common_prefix_length(head, whole), _common_prefix_length(prompt, whole)
+        past = _common_prefix_length(prompt, self._attempt(history) or prompt)
         header = prompt[past:]
         if header and header in head:
             start = min(start, head.rindex(header) + len(header))
@@ -200,21 +200,21 @@ class _Turns:
             return whole, min(start, agreed)
         return prompt + whole[start:], len(prompt)
 
-    def _restore_thought(self, index: int, text: str, start: int) -> str:
+    def _restore_reasoning(self, index: int, text: str, start: int) -> str:
         """Some templates cut every thought, even that of the answer which is to be learned."""
         answer = self.messages[index]
         content = answer["content"] or ""
-        inline = _THOUGHT.match(content) if "</think>" in content else None
-        given = next((answer[key] for key in _THOUGHT_KEYS if key in answer), "")
-        thought = (inline[1] if inline else str(given)).strip()
-        if thought in text[start:]:
+        inline = _REASONING.match(content) if "</think>" in content else None
+        given = next((answer[key] for key in _REASONING_KEYS if key in answer), "")
+        reasoning = (inline[1] if inline else str(given)).strip()
+        if reasoning in text[start:]:
             return text
         rest = content[inline.end() :].strip() if inline else content.strip()
         if "</think>" in self._source and rest and text[start:].lstrip().startswith(rest):
-            written = content.strip() if inline else f"{thought}\n</think>\n\n{rest}"
+            written = content.strip() if inline else f"{reasoning}\n</think>\n\n{rest}"
             if not written.startswith("<think>"):
                 written = f"<think>\n{written}"
-            if _OPENS_THOUGHT.search(text[:start]):
+            if _OPENS_REASONING.search(text[:start]):
                 written = written.removeprefix("<think>").lstrip()
             if not text[:start].rstrip().endswith("</think>"):
                 return text[:start] + written + text[start:].lstrip()[len(rest) :]
@@ -244,7 +244,7 @@ class _Turns:
             if self._shows(earlier, index, prompt):
                 continue
             if role in ("user", "tool"):
-                raise _LostError(f"it leaves out message {earlier + 1}, which is the {role}'s")
+                raise _OmissionError(f"it leaves out message {earlier + 1}, which is the {role}'s")
             self.omissions.append(f"a {role} message")
 
     def _tagged(self, index: int, whole: str, start: int) -> list[tuple[int, int]]:
@@ -271,7 +271,7 @@ class _Turns:
         so_far = self.messages[: index + 1]
         if self._attempt(so_far, prompt=True) == self.render(so_far) and found >= 0:
             # The template may always add the next prompt, which is no part of this answer.
-            repeated = text[len(text) - _shared_length(prompt[::-1], text[after:][::-1]) :]
+            repeated = text[len(text) - _common_prefix_length(prompt[::-1], text[after:][::-1]) :]
             text = text[: len(text) - len(repeated)] if repeated.strip() else text
         return text + self._end_token_after(index, text[after:] if found >= 0 else ""), len(text)
 
@@ -303,7 +303,7 @@ def _with_calls_as(message: Message, as_text: bool, empty: str | None) -> Messag
     return {**message, "content": message["content"] or empty, "tool_calls": calls}
 
 
-def _shared_length(first: str, second: str) -> int:
+def _common_prefix_length(first: str, second: str) -> int:
     return len(path.commonprefix([first, second]))  # noqa: RUF071 (characters are meant)
 
 
