@@ -1,7 +1,7 @@
 // What all the attention kernels share: the matrix of one head, and the masking of its scores.
 #pragma once
 
-// The largest score is subtracted from itself, and must give zero however large it is.
+// No fused multiply-adds: the largest score minus itself must be zero, however large it is.
 #pragma METAL fp contract(off)
 
 #include "runs.h"
@@ -15,7 +15,7 @@ struct Head {
   long rows;
   uint features;
 
-  /// Beyond the matrix all is zero.
+  /// Elements outside the matrix read as zero.
   Run run(long row, uint feature) const {
     if (row >= rows || feature >= features) return filled(0.0f);
     return read_run(data + row * row_step + feature * feature_step, feature_step,
@@ -51,17 +51,18 @@ Heads<T> heads_of(const device T* queries, const device T* keys, const device T*
       head_of(values, shape.value_steps, batch, key_head, shape.keys, shape.value_features)};
 }
 
-/// No query up to this one sees a key from the result on.
+/// The end of the range of keys that this query, or any earlier one, can see.
 inline long keys_seen_by(long query, constant Attending& shape) {
   return lesser(query + shape.keys - shape.queries + shape.ahead, shape.keys);
 }
 
-/// No query from this one on sees a key before the result.
+/// The start of the range of keys that this query, or any later one, can see.
 inline long first_key_of(long query, constant Attending& shape) {
   return max(query + shape.keys - shape.queries + 1 - shape.behind, long(0));
 }
 
-/// The mask's dtype is a value and not a template argument, as all threads take the same branch.
+/// Scales and masks the scores of one head. The mask's dtype is a value and not a template
+/// argument, as all threads take the same branch.
 struct Scoring {
   const device uchar* mask;
   long mask_offset;
@@ -85,7 +86,7 @@ struct Scoring {
     }
   }
 
-  /// Whether the query sees all these keys, with their products as they are.
+  /// Whether the query sees all these keys, and there is no mask to apply.
   bool sees_all(long query, long first_key, long count) const {
     return shape->mask_kind == MaskKind::None && query < shape->queries &&
            first_key >= first_key_of(query, *shape) &&
@@ -98,7 +99,7 @@ inline Scoring scoring_of(const device uchar* mask, constant Attending& shape, l
   return Scoring{mask, head_offset(shape.mask_steps, batch, head), &shape};
 }
 
-/// What to take from scores before `exp`. An infinite score gives NaN, as it does in a softmax.
+/// What to subtract from scores before `exp`. An infinite score gives NaN, as it does in a softmax.
 inline float score_shift(float reference) { return reference == -INFINITY ? 0.0f : reference; }
 
 /// The factor that makes weights of this total sum to 1. A query that sees no key gets zeros.

@@ -1,4 +1,4 @@
-// Attention in tiles, so that no score is ever written to device memory.
+// Flash attention: tiles with an online softmax, so that no score is written to device memory.
 #include "attention_tiles.h"
 
 template <typename T, uint Slabs>

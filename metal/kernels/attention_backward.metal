@@ -1,13 +1,15 @@
 // AttentionBackward in tiles. A threadgroup owns its rows of a cotangent, so no two add to one
 // place.
 //
-// That takes seven products, since the queries' kernel and the keys' each make the scores and the
-// responses. Five would need atomic sums, whose results differ from run to run, or the scores'
-// cotangents in device memory, whose traffic costs what the two products do.
+// That takes seven products, since the dQ kernel and the dK/dV kernel each compute the scores and
+// dP, the cotangent of the probabilities. Five would need atomic sums, whose results differ from
+// run to run, or the scores' cotangents in device memory, whose traffic costs what the two products
+// do.
 #include "attention_tiles.h"
 
-/// The first step backwards. A tile in which some logsumexp is too large to trust finds its own,
-/// and its deltas, from the scores as the later kernels will compute them.
+/// Writes each query's logsumexp and delta. If some logsumexp in a tile is too large to be
+/// accurate, the tile recomputes both from the scores, exactly as the later kernels will compute
+/// those.
 template <typename T, uint Slabs>
 kernel void find_query_terms(
     const device T* queries [[buffer(0)]], const device T* keys [[buffer(1)]],

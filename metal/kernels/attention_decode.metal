@@ -1,11 +1,12 @@
 // Attention for a few queries, which streams the keys and the values once from memory.
 //
-// Few queries would leave most of the GPU idle, so their keys are cut into parts. A part's record
-// has its weighted sum of values, then its largest score, then its total weight.
+// Few queries would leave most of the GPU idle, so their keys are split into parts, as in flash
+// decoding. A part's partial result is its weighted sum of values, then its largest score, then its
+// total weight.
 #include "attention.h"
 
 enum : uint {
-  /// Together they read a slab of one key.
+  /// The lanes that together read one slab of a key.
   lanes_per_key = slab_features / run_length,
   keys_at_once = lanes / lanes_per_key,
 };
@@ -14,7 +15,8 @@ inline long query_count(constant Attending& shape) {
   return shape.batches * shape.heads * shape.queries;
 }
 
-/// A simdgroup has one part for one query. Its neighbours have the queries that share those keys.
+/// A simdgroup computes one part for one query. Neighbouring simdgroups take the queries that share
+/// those keys.
 template <typename T, uint Slabs>
 kernel void attend_parts(
     const device T* queries [[buffer(0)]], const device T* keys [[buffer(1)]],

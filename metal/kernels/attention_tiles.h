@@ -91,7 +91,7 @@ struct AttentionTile {
     return run;
   }
 
-  /// The scores of such a run, where the own rows are queries.
+  /// Scales and masks a run from `dots`. The own rows must be queries.
   Run scores(Run products, Scoring scoring, long query, long first_key) const {
     if (scoring.sees_all(query, first_key, attention_rows)) return products * scoring.shape->scale;
 #pragma unroll
@@ -101,7 +101,7 @@ struct AttentionTile {
     return products;
   }
 
-  /// Adds the head's rows from `first_row` on, times the weights of which this thread has a run.
+  /// sums += weights * the head's rows from `first_row` on. `weights` is this thread's run.
   void add_weighted(thread Sums& sums, Run weights, Head<T> head, long first_row) const {
     simdgroup_float8x8 strip[strip_blocks];
 #pragma unroll

@@ -1,7 +1,7 @@
 // The 8 x 8 blocks that a simdgroup multiplies, and the two elements of each that a lane holds.
 //
-// MSL does not say which those are. This is where every Apple GPU puts them, and what
-// `plait doctor` would find untrue of another.
+// MSL does not specify which lane holds which. This is the layout of every Apple GPU so far, and
+// `plait doctor` would fail on another.
 #pragma once
 
 #include "runs.h"

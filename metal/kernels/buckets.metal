@@ -1,7 +1,7 @@
 // Lists each expert's entries, in their own order, by a counting sort in three dispatches.
 //
-// The entries are cut into chunks, and `counts` is (chunks, experts + 1). No atomic decides a
-// place, so the lists, and the sums that follow them, are the same on every run.
+// The entries are cut into chunks, and `counts` is (chunks, experts + 1). No atomics are used, so
+// the lists, and the sums made in their order, are the same on every run.
 #include "teams.h"
 
 inline uint bucket_of(long entry, const device long* ids, constant Bucketing& bucketing) {
@@ -45,7 +45,8 @@ kernel void count_entries(const device long* ids [[buffer(0)]], device uint* cou
   }
 }
 
-/// One threadgroup fills in the buckets, and turns each count into that of the chunks before it.
+/// One threadgroup fills in the buckets, and replaces the counts by their exclusive prefix sums
+/// over the chunks.
 kernel void place_buckets(device uint* counts [[buffer(0)]], device Bucket* buckets [[buffer(1)]],
                           constant Bucketing& bucketing [[buffer(2)]],
                           uint2 group [[threadgroup_position_in_grid]],

@@ -11,7 +11,7 @@ struct IndexReport {
   long element;
 };
 
-/// What is still negative after wrapping is, as an unsigned number, beyond any extent.
+/// An index that is still negative after wrapping is too large when read as unsigned.
 inline ulong position_of(ulong index, constant IndexRange& range) {
   return (index >> 63) != 0 ? index + static_cast<ulong>(range.wrap) : index;
 }

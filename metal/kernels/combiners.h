@@ -1,4 +1,4 @@
-// What each combiner does to two elements of a wide type, and the parts of lines that they work on.
+// The operators of reductions and scans, and the part of a line that one team works on.
 //
 // The combiner is a value and not a template argument. Its branch is the same for every thread, and
 // costs little beside the load of each element.

@@ -4,7 +4,7 @@
 
 using namespace plait::parameters;
 
-/// A thread for each element of the output. The loops walk the table's other axes and the
+/// One thread for each element of the output. The loops walk the table's other axes and the
 /// positions.
 template <typename T>
 kernel void gather_elements(

@@ -54,7 +54,7 @@ struct Parts {
   Combining combining;
 };
 
-/// An element that may be the extreme one. NaN has the highest merit, for Max and for Min.
+/// An element that may be the extreme one. NaN has the highest priority, for Max and for Min.
 struct Candidate {
   uint64_t merit;
   uint32_t position;
@@ -69,7 +69,7 @@ struct Scanning {
 struct Sorting {
   int64_t lines;
   int64_t length;
-  int64_t width;  ///< Of the sorted stretches: those that a block makes, or that a merge takes.
+  int64_t width;  ///< Of the sorted runs that a block sort makes, or that a merge takes.
   int64_t input_step;
   int64_t output_step;
 };
@@ -101,21 +101,22 @@ enum : uint32_t {
   /// a thread's 128 registers.
   tile_side = 64,
   tile_threads = 128,
-  /// The simdgroups form a 2 x 2 square, and take turns at blocks of 8 x 8 sums. A band has one
-  /// block
-  /// of each, and is the least side of a tile.
+  /// The simdgroups form a 2 x 2 square, whose blocks of 8 x 8 sums alternate. A band is one block
+  /// of each, and is the smallest side of a tile.
   band = 16,
   /// The bytes of a panel along the depth, so that two panels take 10 KB at most.
   panel_depth_bytes = 64,
-  /// The rows that share one pass over the weights in a matrix-vector product.
-  vector_rows = 4,
-  /// For weights that run along the depth: 4 x 4 sums, twice, and 4 runs take 64 registers.
+  /// The rows that share one pass over the weights in a GEMV.
+  gemv_rows = 4,
+  /// For weights that are contiguous along the depth: 4 x 4 sums, twice, and 4 runs take 64
+  /// registers.
   dot_columns_per_simdgroup = 4,
   dot_threads = 128,
   dot_columns = dot_columns_per_simdgroup * dot_threads / lanes,
-  /// For weights that run across it: 64 half-precision columns are one 128-byte cache line.
-  sweep_columns = 64,
-  sweep_threads = 256,
+  /// For weights that are contiguous across it: 64 half-precision columns are one 128-byte cache
+  /// line.
+  axpy_columns = 64,
+  axpy_threads = 256,
 };
 
 /// Where an expert's entries begin in the list of all entries, and its tiles among all tiles. After
@@ -135,8 +136,9 @@ struct Bucketing {
   int64_t chunk_length;
 };
 
-/// A factor (entries, rows, features), whose entries may be read through a list of positions.
-struct Factor {
+/// The steps of an operand (entries, rows, features), whose entries may be read through a list of
+/// positions.
+struct OperandSteps {
   int64_t row_step;
   int64_t feature_step;
   int64_t position_step;
@@ -156,7 +158,7 @@ enum class Routing : uint8_t { ByPosition, ById, ByBucket };
 
 /// A job is as many rows of one matrix's entries as a kernel takes at once. A threadgroup has one
 /// job, one block of columns and one part of the depth.
-struct Product {
+struct MatmulParams {
   int64_t entries;
   int64_t rows_per_entry;
   int64_t depth;
@@ -167,18 +169,18 @@ struct Product {
   int64_t jobs;
   int64_t parts;
   int64_t part_depth;
-  Factor x;
+  OperandSteps x;
   WeightLines weights;
   Routing routing;
 };
 
-struct SegmentProduct {
+struct SegmentMatmulParams {
   int64_t experts;
   int64_t rows_per_entry;
   int64_t x_features;
   int64_t y_features;
-  Factor x;
-  Factor y;
+  OperandSteps x;
+  OperandSteps y;
 };
 
 // Attention.
@@ -209,7 +211,7 @@ struct Attending {
   int64_t heads_per_key_head;
   int64_t queries;
   int64_t keys;
-  int64_t behind;  ///< A query sees the keys that are less far behind it and ahead of it.
+  int64_t behind;  ///< A query sees keys at less than these distances behind and ahead.
   int64_t ahead;
   HeadSteps query_steps;
   HeadSteps key_steps;
@@ -235,7 +237,8 @@ struct Renormalising {
   bool delta_is_mean;
 };
 
-/// A query's logsumexp in two terms, and its delta. A large shift is exactly one of the scores.
+/// A query's logsumexp as shift + remainder, and its delta. A large shift is exactly one of the
+/// scores.
 struct QueryTerms {
   float shift;
   float remainder;

@@ -1,4 +1,4 @@
-// The loop of every reduction: a team folds one part of one result's terms.
+// The loop of every reduction: a team reduces one part of one result's terms.
 #pragma once
 
 #include "combiners.h"

@@ -1,7 +1,7 @@
 // RepairConvolution. Each thread has one element, and works only if that is NaN.
 #include "workers.h"
 
-/// The input that a tap meets, or -1 if it meets padding or a gap.
+/// The input that a tap reads, or -1 if it falls on padding or between dilated inputs.
 inline long input_met(constant ConvolutionAxis& axis, long position, long tap) {
   const long place = axis.start + position + tap * axis.dilation;
   if (place < 0) return -1;

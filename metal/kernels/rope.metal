@@ -1,7 +1,7 @@
 // Rotate, which applies rotary position embeddings.
 #include "teams.h"
 
-/// A team turns one row's pairs, and copies its other features.
+/// A team rotates one row's pairs, and copies its other features.
 template <typename T>
 kernel void rotate_pairs(const device T* x [[buffer(0)]], const device float* cosines [[buffer(1)]],
                          const device float* sines [[buffer(2)]], device T* out [[buffer(3)]],

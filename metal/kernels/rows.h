@@ -1,4 +1,5 @@
-// A team's walk along one row, a run a thread. Later passes over a row find it in the cache.
+// How a team reads one row: each thread takes a run at a time. Later passes over a row find it in
+// the cache.
 #pragma once
 
 #include "runs.h"

@@ -41,11 +41,6 @@ void write_run(device T* first, Run run, long count) {
   }
 }
 
-inline void stage_run(threadgroup float* first, Run run) {
-#pragma unroll
-  for (uint i = 0; i < run_length; ++i) first[i] = run.values[i];
-}
-
 inline Run operator+(Run a, Run b) {
 #pragma unroll
   for (int i = 0; i < run_length; ++i) a.values[i] += b.values[i];
@@ -91,5 +86,5 @@ inline Run exp_of(Run run) {
   return run;
 }
 
-/// What to take from values before `exp`, given the largest of them.
+/// What to subtract from values before `exp`, given the largest of them.
 inline float shift_for(float largest) { return isfinite(largest) ? largest : 0.0f; }

@@ -1,9 +1,9 @@
 // Writing updates into a table at positions along one axis, in order and with no atomics.
 //
 // There is a thread for each update. Of the updates that share a position, one thread applies them
-// all and the others do nothing, so results never vary, and half precision is rounded once. Along
-// a short axis a thread finds its fellows by looking at every position. Along a long one the
-// positions have been sorted, stably, and its fellows are its neighbours in that order.
+// all and the others do nothing, so results never vary, and half precision is rounded once. Along a
+// short axis a thread finds the duplicates of its position by looking at every position. Along a
+// long one the positions have been sorted, stably, and duplicates are neighbours in that order.
 #include "element_math.h"
 #include "element_parameters.h"
 

@@ -3,8 +3,8 @@
 #include "sort_keys.h"
 #include "workers.h"
 
-/// Where the element at `index` goes when the line's sorted stretches of `width`, a power of two,
-/// are merged in pairs. Of equal keys, those of the first stretch come first.
+/// Where the element at `index` goes when the line's sorted runs of `width`, a power of two, are
+/// merged in pairs. Of equal keys, those of the first run come first.
 template <typename Index, typename Key, typename Keys>
 Index merged_place(Keys line, Index length, Index width, Index index, Key key) {
   const Index own_start = index & ~(width - 1);
@@ -25,7 +25,7 @@ Index merged_place(Keys line, Index length, Index width, Index index, Key key) {
   return (index & ~width) + (low - other_start);
 }
 
-/// Sorts each stretch of `sorting.width`. A threadgroup takes several if lines are short. The keys,
+/// Sorts each run of `sorting.width`. A threadgroup takes several if lines are short. The keys,
 /// (lines, length), are written only if there is more to merge.
 template <typename T, typename Key>
 kernel void sort_blocks(const device T* x [[buffer(0)]], device Key* keys [[buffer(1)]],

@@ -1,4 +1,5 @@
-// Teams: from one thread to a whole threadgroup, which share a task and combine their values.
+// Reductions and scans within a team: the threads, from one to a whole threadgroup, that share a
+// task.
 //
 // The order of combination depends on the team's shape alone. Every thread of the group must make
 // the same calls, those of teams with no task included, and `exchange` has a place for each.

@@ -23,7 +23,8 @@ inline long lesser(long a, long b) { return a < b ? a : b; }
 /// The number of blocks that cover `count` items.
 inline long blocks_of(long count, long block) { return quotient(count + block - 1, block); }
 
-/// Takes the lowest digit off a number whose digits count different things.
+/// Splits a flat index: returns its coordinate on the innermost axis, and leaves the rest in
+/// `flat`.
 inline long take_digit(thread long& number, long base) {
   const long rest = quotient(number, base);
   const long digit = number - rest * base;

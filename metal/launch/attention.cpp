@@ -16,9 +16,9 @@ using parameters::MaskKind;
 
 /// So few queries would fill under half of one simdgroup's rows in a tile.
 constexpr std::int64_t few_queries = 4;
-/// Decoding cuts the keys into parts until it has a simdgroup for each that a large GPU can run,
+/// Decoding splits the keys until it has as many simdgroups as a large GPU can run at once.
 constexpr std::int64_t wanted_simdgroups = 2048;
-/// or until the merge, in which one thread visits every part, would take longer than a part.
+/// With more or shorter parts, the merge, where one thread visits every part, would dominate.
 constexpr std::int64_t most_parts = 64;
 constexpr std::int64_t fewest_keys = 32;
 
@@ -81,7 +81,7 @@ std::int64_t tiles_of(const Layout& layout) {
   return layout.shape[Batch] * layout.shape[Head] * ceil_divide(layout.shape[Row], attention_rows);
 }
 
-/// Of so many products, as if no key were hidden.
+/// The cost of so many matrix products, as if no key were masked.
 double multiply_adds_of(const Attending& shape, int products) {
   const double pairs = static_cast<double>(shape.batches * shape.heads * shape.queries) *
                        static_cast<double>(shape.keys);

@@ -79,7 +79,7 @@ struct Dispatch {
 struct Launch {
   std::vector<Dispatch> dispatches;
   std::size_t workspace_bytes = 0;
-  /// Of a launch that arithmetic may bound. The time of any other follows from its operands.
+  /// Set for a launch that may be compute-bound. Any other's time follows from its operands' sizes.
   double multiply_adds = 0;
 
   /// Room in the workspace, aligned for any type.

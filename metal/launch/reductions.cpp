@@ -21,7 +21,7 @@ using parameters::Parts;
 
 /// Enough to fill the largest Apple GPU several times over.
 constexpr std::int64_t wanted_threads = 1 << 16;
-/// The terms that a thread folds one after another. Fewer would not repay another pass, and more
+/// The terms that a thread combines one after another. Fewer would not repay another pass, and more
 /// would let rounding error build up.
 constexpr std::int64_t fewest_terms = 32;
 constexpr std::int64_t most_terms = 256;

@@ -20,7 +20,7 @@ Launch lower(const ArgSort& spec, const KernelLayouts& layouts) {
   const std::int64_t length = input.shape[spec.axis];
   const Dtype key = size_of(input.dtype) > 4 ? Dtype::UInt64 : Dtype::UInt32;
 
-  // Passes take turns at two copies of the keys and positions, (lines, length). The last pass
+  // Passes alternate between two copies of the keys and positions, (lines, length). The last pass
   // writes its positions to the output instead.
   Launch launch;
   const std::int64_t merged = length > sort_block ? lines * length : 0;

@@ -33,7 +33,7 @@ class CommittedWork final : public QueuedWork {
 
   /// Waits for the command buffers that hold checks. If one has failed, it goes on as `wait`.
   void wait_for_checks();
-  /// Afterwards it can take more.
+  /// Afterwards more work can be committed.
   void wait() override;
 
  private:

@@ -35,7 +35,7 @@ Stream& Stream::of_this_thread() {
 }
 
 Stream::~Stream() {
-  // Every plan has finished or been submitted by now, so only this is left.
+  // Every plan has finished or been submitted by now, so only the fence is left.
   const AutoreleaseScope scope;
   fence_.reset();
 }

@@ -1,13 +1,14 @@
-// One threadgroup's tile of a product, by simdgroup matrices. Every tiled product is this loop,
-// with its own way to read the factors and to write the result.
+// One threadgroup's tile of a GEMM, by simdgroup matrices. Every tiled GEMM is this loop, with its
+// own way to read the operands and to write the result.
 //
-// A factor is staged in its own type and in the order of its memory, and the sums are float32.
+// An operand is staged in threadgroup memory in its own type and in the order of its memory, and
+// the sums are float32.
 #pragma once
 
 #include "blocks.h"
 
-/// What a tile needs of one factor for one stretch of the depth. `Outer` counts rows of the left
-/// factor, or columns of the right. With `WholeRuns`, no run is cut short or has gaps.
+/// What a tile needs of one operand for one block of the depth. `Outer` counts rows of the left
+/// operand, or columns of the right. With `WholeRuns`, no run is cut short or has gaps.
 template <typename T, uint Outer, uint Depth, bool AlongDepth, bool WholeRuns>
 struct Panel {
   using Element = T;
@@ -27,7 +28,7 @@ struct Panel {
   T elements[lines * pitch];
 };
 
-/// The part of a tile that lies within the result, and the stretch of the depth to sum over.
+/// The part of a tile that lies within the result, and the range of the depth to sum over.
 struct TileBounds {
   uint rows;
   uint columns;
@@ -166,7 +167,7 @@ void multiply_tile(Worker worker, LeftReader left, RightReader right, Result res
     stage_share(left_panel, left_slot, left_share);
     stage_share(right_panel, right_slot, right_share);
     threadgroup_barrier(mem_flags::mem_threadgroup);
-    // The next shares are on their way while these panels are multiplied.
+    // Prefetch: the next shares load while these panels are multiplied.
     left_share = fetch<Left>(left, left_slot, depth + Left::depth, end, bounds.rows);
     right_share = fetch<Right>(right, right_slot, depth + Left::depth, end, bounds.columns);
     if (bounds.rows == Left::outer && bounds.columns == Right::outer) {

@@ -1,6 +1,7 @@
-// Matmul, GatherMM, QuantizedMM and SegmentMM in tiles. A tile's rows all meet one matrix.
-#include "jobs.h"
-#include "tiles.h"
+// Tiled GEMM for Matmul, GatherMM, QuantizedMM and SegmentMM. All the rows of a tile are multiplied
+// by the same matrix.
+#include "gemm_jobs.h"
+#include "gemm_tile.h"
 #include "weights.h"
 
 template <typename T, typename P>
@@ -28,23 +29,25 @@ struct WeightReader {
 };
 
 template <typename X, typename Format, typename Out, typename Left, typename Right>
-kernel void tiled_product(
-    const device X* x [[buffer(0)]], const device long* positions [[buffer(1)]],
-    const device typename Format::Value* values [[buffer(2)]],
-    const device typename Format::Scale* scales [[buffer(3)]],
-    const device typename Format::Scale* biases [[buffer(4)]], const device long* ids [[buffer(5)]],
-    const device Bucket* buckets [[buffer(6)]], const device uint* list [[buffer(7)]],
-    device Out* out [[buffer(8)]], constant Product& product [[buffer(9)]],
-    constant long* entry_loops [[buffer(10)]], constant long* matrix_loops [[buffer(11)]],
-    uint2 group [[threadgroup_position_in_grid]], uint simdgroup [[simdgroup_index_in_threadgroup]],
-    uint lane [[thread_index_in_simdgroup]]) {
+kernel void gemm(const device X* x [[buffer(0)]], const device long* positions [[buffer(1)]],
+                 const device typename Format::Value* values [[buffer(2)]],
+                 const device typename Format::Scale* scales [[buffer(3)]],
+                 const device typename Format::Scale* biases [[buffer(4)]],
+                 const device long* ids [[buffer(5)]], const device Bucket* buckets [[buffer(6)]],
+                 const device uint* list [[buffer(7)]], device Out* out [[buffer(8)]],
+                 constant MatmulParams& product [[buffer(9)]],
+                 constant long* entry_loops [[buffer(10)]],
+                 constant long* matrix_loops [[buffer(11)]],
+                 uint2 group [[threadgroup_position_in_grid]],
+                 uint simdgroup [[simdgroup_index_in_threadgroup]],
+                 uint lane [[thread_index_in_simdgroup]]) {
   threadgroup Left left_panel;
   threadgroup Right right_panel;
   const Worker worker = worker_at(group, simdgroup, lane);
   const Job job = job_of(worker, Left::outer, Right::outer, product, ids, buckets, list);
   if (job.rows == 0) return;
 
-  const FactorRows<X> x_rows{x, positions, &product.x, entry_loops};
+  const OperandRows<X> x_rows{x, positions, &product.x, entry_loops};
   const RowReader<X, Left> left{
       x_rows.start(job.row(min(slot_of<Left>(worker).outer, job.rows - 1))), product.x.feature_step,
       Left::along_depth ? product.x.feature_step : product.x.row_step};
@@ -57,15 +60,15 @@ kernel void tiled_product(
                 right_panel);
 }
 
-/// Reads a factor whose depth is an expert's list of rows.
+/// Reads an operand whose depth is an expert's list of rows.
 template <typename P>
 struct ListReader {
-  FactorRows<typename P::Element> rows;
+  OperandRows<typename P::Element> rows;
   RowList list;
   long first_feature;
 
   Run run(long depth, long further, long count) const {
-    const long step = P::whole_runs ? 1 : rows.factor->feature_step;
+    const long step = P::whole_runs ? 1 : rows.steps->feature_step;
     return read_run(rows.start(list.at(depth)) + (first_feature + further) * step, step, count);
   }
 };
@@ -80,11 +83,11 @@ struct MatrixResult {
 
 /// One threadgroup sums all of an expert's rows for its tile, in the order of the list.
 template <typename X, typename Y, typename Out, typename Left, typename Right>
-kernel void tiled_segment_product(
+kernel void segment_gemm(
     const device X* x [[buffer(0)]], const device long* x_positions [[buffer(1)]],
     const device Y* y [[buffer(2)]], const device long* y_positions [[buffer(3)]],
     const device Bucket* buckets [[buffer(4)]], const device uint* list [[buffer(5)]],
-    device Out* out [[buffer(6)]], constant SegmentProduct& product [[buffer(7)]],
+    device Out* out [[buffer(6)]], constant SegmentMatmulParams& product [[buffer(7)]],
     constant long* x_loops [[buffer(8)]], constant long* y_loops [[buffer(9)]],
     uint2 group [[threadgroup_position_in_grid]], uint simdgroup [[simdgroup_index_in_threadgroup]],
     uint lane [[thread_index_in_simdgroup]]) {
@@ -98,9 +101,9 @@ kernel void tiled_segment_product(
   if (expert >= product.experts) return;
 
   const RowList rows = rows_in(buckets + expert, list, product.rows_per_entry);
-  const ListReader<Left> left{FactorRows<X>{x, x_positions, &product.x, x_loops}, rows,
+  const ListReader<Left> left{OperandRows<X>{x, x_positions, &product.x, x_loops}, rows,
                               row + slot_of<Left>(worker).outer};
-  const ListReader<Right> right{FactorRows<Y>{y, y_positions, &product.y, y_loops}, rows,
+  const ListReader<Right> right{OperandRows<Y>{y, y_positions, &product.y, y_loops}, rows,
                                 column + slot_of<Right>(worker).outer};
   const MatrixResult<Out> result{
       out + (expert * product.x_features + row) * product.y_features + column, product.y_features};

@@ -1,4 +1,4 @@
-// The factors of a product, as its kernels see them.
+// The operands of a GEMM or GEMV, as its kernels see them.
 #pragma once
 
 #include <algorithm>
@@ -53,12 +53,12 @@ inline Argument argument_for(const std::optional<Operand>& list) {
   return list ? Argument(Input{list->index}) : unused;
 }
 
-/// A factor whose entries may be read through a list of positions.
+/// An operand whose entries may be read through a list of positions.
 struct Entries {
   Operand rows;
   std::optional<Operand> positions{};
 
-  parameters::Factor factor() const {
+  parameters::OperandSteps steps() const {
     return {rows.row_step(), rows.column_step(), positions ? positions->layout.strides[0] : 0,
             positions.has_value()};
   }
@@ -68,7 +68,7 @@ struct Entries {
 
 /// Weights whose last axis is the one to read along.
 struct Weights {
-  /// Words, scales and biases, or dense values. The last that there is repeats.
+  /// Words, scales and biases, or dense values. The last one fills any spare places.
   std::array<Operand, 3> parts;
   bool along_depth;
   std::optional<QuantizedFormat> format{};
@@ -105,14 +105,14 @@ inline Weights dense_weights(const Operand& matrices) {
   return {{lines, lines, lines}, along_depth};
 }
 
-/// How a tiled kernel stages a factor: the `Panel` of "kernels/tiles.h".
+/// How a tiled kernel stages an operand: the `Panel` of "kernels/gemm_tile.h".
 struct Panel {
   Dtype dtype;
   std::int64_t outer;
   bool along_depth;
   bool has_whole_runs;
 
-  /// The least side of a tile that covers so many rows or columns, if any does.
+  /// The smallest side of a tile that covers so many rows or columns, or else the largest side.
   static std::int64_t side_for(std::int64_t count) {
     const auto wanted = std::clamp<std::int64_t>(count, parameters::band, parameters::tile_side);
     return static_cast<std::int64_t>(std::bit_ceil(static_cast<std::uint64_t>(wanted)));

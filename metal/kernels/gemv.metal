@@ -1,5 +1,6 @@
-// Matmul, GatherMM and QuantizedMM for a few rows, which stream the weights once from memory.
-#include "jobs.h"
+// GEMV: Matmul, GatherMM and QuantizedMM for a few rows, which read the weights from memory once.
+#include "blocks.h"
+#include "gemm_jobs.h"
 #include "weights.h"
 
 template <typename T, uint Rows>
@@ -7,16 +8,16 @@ struct FewRows {
   const device T* starts[Rows];
 };
 
-/// The places past the job's last row repeat it.
+/// If the job has fewer than `Rows` rows, its last one is repeated.
 template <uint Rows, typename T>
-FewRows<T, Rows> rows_of(Job job, FactorRows<T> x) {
+FewRows<T, Rows> rows_of(Job job, OperandRows<T> x) {
   FewRows<T, Rows> rows;
 #pragma unroll
   for (uint row = 0; row < Rows; ++row) rows.starts[row] = x.start(job.row(min(row, job.rows - 1)));
   return rows;
 }
 
-/// What one lane has of the dot products of a few rows with a few columns.
+/// One lane's partial sums of the dot products of a few rows with a few columns.
 template <typename Format, uint Rows>
 struct DotSums {
   enum : uint { columns = dot_columns_per_simdgroup };
@@ -59,13 +60,13 @@ struct DotSums {
 
 /// For weights whose lines are columns. A simdgroup takes a few, and its lanes divide the depth.
 template <typename X, typename Format, typename Out, uint Rows>
-kernel void dot_product(
+kernel void gemv_dot(
     const device X* x [[buffer(0)]], const device long* positions [[buffer(1)]],
     const device typename Format::Value* values [[buffer(2)]],
     const device typename Format::Scale* scales [[buffer(3)]],
     const device typename Format::Scale* biases [[buffer(4)]], const device long* ids [[buffer(5)]],
     const device Bucket* buckets [[buffer(6)]], const device uint* list [[buffer(7)]],
-    device Out* out [[buffer(8)]], constant Product& product [[buffer(9)]],
+    device Out* out [[buffer(8)]], constant MatmulParams& product [[buffer(9)]],
     constant long* entry_loops [[buffer(10)]], constant long* matrix_loops [[buffer(11)]],
     uint2 group [[threadgroup_position_in_grid]], uint simdgroup [[simdgroup_index_in_threadgroup]],
     uint lane [[thread_index_in_simdgroup]]) {
@@ -74,7 +75,7 @@ kernel void dot_product(
   const Job job = job_of(worker, Rows, dot_columns, product, ids, buckets, list);
   const uint first_column = simdgroup * share;
   if (job.rows == 0 || first_column >= job.columns) return;
-  FewRows<X, Rows> rows = rows_of<Rows>(job, FactorRows<X>{x, positions, &product.x, entry_loops});
+  FewRows<X, Rows> rows = rows_of<Rows>(job, OperandRows<X>{x, positions, &product.x, entry_loops});
   const Weights<Format> weights = weights_at<Format>(locate<3>(job.matrix, matrix_loops), values,
                                                      scales, biases, product.weights);
 
@@ -113,22 +114,22 @@ kernel void dot_product(
 
 /// For weights whose lines are rows. Each thread sweeps a run of columns down a slice of the depth.
 template <typename X, typename Format, typename Out, uint Rows>
-kernel void sweep_product(
+kernel void gemv_axpy(
     const device X* x [[buffer(0)]], const device long* positions [[buffer(1)]],
     const device typename Format::Value* values [[buffer(2)]],
     const device typename Format::Scale* scales [[buffer(3)]],
     const device typename Format::Scale* biases [[buffer(4)]], const device long* ids [[buffer(5)]],
     const device Bucket* buckets [[buffer(6)]], const device uint* list [[buffer(7)]],
-    device Out* out [[buffer(8)]], constant Product& product [[buffer(9)]],
+    device Out* out [[buffer(8)]], constant MatmulParams& product [[buffer(9)]],
     constant long* entry_loops [[buffer(10)]], constant long* matrix_loops [[buffer(11)]],
     uint2 group [[threadgroup_position_in_grid]], uint simdgroup [[simdgroup_index_in_threadgroup]],
     uint lane [[thread_index_in_simdgroup]]) {
-  enum : uint { runs = sweep_columns / run_length, slices = sweep_threads / runs };
-  threadgroup float partial_sums[slices * sweep_columns];
+  enum : uint { runs = axpy_columns / run_length, slices = axpy_threads / runs };
+  threadgroup float partial_sums[slices * axpy_columns];
   const Worker worker = worker_at(group, simdgroup, lane);
-  const Job job = job_of(worker, Rows, sweep_columns, product, ids, buckets, list);
+  const Job job = job_of(worker, Rows, axpy_columns, product, ids, buckets, list);
   if (job.rows == 0) return;
-  FewRows<X, Rows> rows = rows_of<Rows>(job, FactorRows<X>{x, positions, &product.x, entry_loops});
+  FewRows<X, Rows> rows = rows_of<Rows>(job, OperandRows<X>{x, positions, &product.x, entry_loops});
   const Weights<Format> weights = weights_at<Format>(locate<3>(job.matrix, matrix_loops), values,
                                                      scales, biases, product.weights);
 
@@ -149,12 +150,12 @@ kernel void sweep_product(
 #pragma unroll
   for (uint i = 0; i < Rows; ++i) {
     if (i >= job.rows) continue;
-    stage_run(partial_sums + slice * sweep_columns + column, sums[i]);
+    stage(partial_sums + slice * axpy_columns + column, staged<float>(sums[i]));
     threadgroup_barrier(mem_flags::mem_threadgroup);
     if (worker.member < job.columns) {
       float total = 0.0f;
       for (uint other = 0; other < slices; ++other) {
-        total += partial_sums[other * sweep_columns + worker.member];
+        total += partial_sums[other * axpy_columns + worker.member];
       }
       result.row(i)[worker.member] = convert<Out>(total);
     }

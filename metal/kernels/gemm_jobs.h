@@ -11,7 +11,7 @@ struct Job {
   long first_column;
   uint columns;
   long depth_begin;
-  long depth_end;  ///< No further than the beginning for skipped rows, which thus get zeros.
+  long depth_end;  ///< The range is empty for skipped rows, so they get zeros.
   long part;
 
   EntryRow row(uint index) const { return list.at(first_row + index); }
@@ -32,9 +32,9 @@ inline long bucket_of_tile(long tile, const device Bucket* buckets, long experts
   return low;
 }
 
-/// Neighbouring threadgroups share their rows, and neighbouring jobs their weights. By bucket, the
-/// grid has room for the worst routing, and the jobs that this one does not need are empty.
-inline Job job_of(Worker worker, uint most_rows, uint most_columns, constant Product& product,
+/// Neighbouring threadgroups share their rows, and neighbouring jobs their weights. When rows are
+/// bucketed by expert, the grid is sized for the worst routing, and the spare jobs are empty.
+inline Job job_of(Worker worker, uint most_rows, uint most_columns, constant MatmulParams& product,
                   const device long* ids, const device Bucket* buckets, const device uint* list) {
   Job job = {};
   job.part = worker.group;
@@ -73,7 +73,7 @@ template <typename T>
 struct JobResult {
   device T* data;
   Job job;
-  constant Product* product;
+  constant MatmulParams* product;
 
   device T* row(uint index) const {
     const EntryRow at = job.row(index);
