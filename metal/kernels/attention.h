@@ -43,7 +43,7 @@ struct Heads {
 
 template <typename T>
 Heads<T> heads_of(const device T* queries, const device T* keys, const device T* values,
-                  constant Attending& shape, long batch, long head) {
+                  constant AttentionParams& shape, long batch, long head) {
   const long key_head = quotient(head, shape.heads_per_key_head);
   return Heads<T>{
       head_of(queries, shape.query_steps, batch, head, shape.queries, shape.features),
@@ -52,26 +52,26 @@ Heads<T> heads_of(const device T* queries, const device T* keys, const device T*
 }
 
 /// The end of the range of keys that this query, or any earlier one, can see.
-inline long keys_seen_by(long query, constant Attending& shape) {
+inline long key_end_of(long query, constant AttentionParams& shape) {
   return lesser(query + shape.keys - shape.queries + shape.ahead, shape.keys);
 }
 
 /// The start of the range of keys that this query, or any later one, can see.
-inline long first_key_of(long query, constant Attending& shape) {
+inline long first_key_of(long query, constant AttentionParams& shape) {
   return max(query + shape.keys - shape.queries + 1 - shape.behind, long(0));
 }
 
 /// Scales and masks the scores of one head. The mask's dtype is a value and not a template
 /// argument, as all threads take the same branch.
-struct Scoring {
+struct ScoreMask {
   const device uchar* mask;
   long mask_offset;
-  constant Attending* shape;
+  constant AttentionParams* shape;
 
   /// The score of a product, or -infinity for a pair that is hidden or does not exist.
   float score(float product, long query, long key) const {
     if (query >= shape->queries || key < first_key_of(query, *shape) ||
-        key >= keys_seen_by(query, *shape)) {
+        key >= key_end_of(query, *shape)) {
       return -INFINITY;
     }
     const float scaled = product * shape->scale;
@@ -90,13 +90,13 @@ struct Scoring {
   bool sees_all(long query, long first_key, long count) const {
     return shape->mask_kind == MaskKind::None && query < shape->queries &&
            first_key >= first_key_of(query, *shape) &&
-           first_key + count <= keys_seen_by(query, *shape);
+           first_key + count <= key_end_of(query, *shape);
   }
 };
 
-inline Scoring scoring_of(const device uchar* mask, constant Attending& shape, long batch,
-                          long head) {
-  return Scoring{mask, head_offset(shape.mask_steps, batch, head), &shape};
+inline ScoreMask score_mask_of(const device uchar* mask, constant AttentionParams& shape,
+                               long batch, long head) {
+  return ScoreMask{mask, head_offset(shape.mask_steps, batch, head), &shape};
 }
 
 /// What to subtract from scores before `exp`. An infinite score gives NaN, as it does in a softmax.
@@ -106,4 +106,4 @@ inline float score_shift(float reference) { return reference == -INFINITY ? 0.0f
 inline float normaliser(float total) { return total == 0.0f ? 0.0f : 1.0f / total; }
 
 /// `exp`, by the function that the GPU has an instruction for.
-inline float weight_of(float shifted_score) { return exp2(shifted_score * M_LOG2E_F); }
+inline float fast_exp(float shifted_score) { return exp2(shifted_score * M_LOG2E_F); }

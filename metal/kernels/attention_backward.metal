@@ -11,21 +11,21 @@
 /// accurate, the tile recomputes both from the scores, exactly as the later kernels will compute
 /// those.
 template <typename T, uint Slabs>
-kernel void find_query_terms(
+kernel void attention_backward_prepare(
     const device T* queries [[buffer(0)]], const device T* keys [[buffer(1)]],
     const device T* values [[buffer(2)]], const device uchar* mask [[buffer(3)]],
-    constant Attending& shape [[buffer(4)]], const device float* logsumexp [[buffer(5)]],
+    constant AttentionParams& shape [[buffer(4)]], const device float* logsumexp [[buffer(5)]],
     const device float* deltas [[buffer(6)]], const device T* cotangents [[buffer(7)]],
-    device QueryTerms* out [[buffer(8)]], constant Renormalising& given [[buffer(9)]],
+    device QueryTerms* out [[buffer(8)]], constant QueryTermParams& given [[buffer(9)]],
     uint2 group [[threadgroup_position_in_grid]], uint simdgroup [[simdgroup_index_in_threadgroup]],
     uint lane [[thread_index_in_simdgroup]]) {
   threadgroup Slab<T> slab;
   const AttentionTile<T, Slabs> tile{worker_at(group, simdgroup, lane), &slab};
   long batch = tile.worker.group;
   const long first_query =
-      take_digit(batch, blocks_of(shape.queries, attention_rows)) * attention_rows;
+      split_index(batch, ceil_divide(shape.queries, attention_rows)) * attention_rows;
   out += batch * shape.queries;
-  const long head = take_digit(batch, shape.heads);
+  const long head = split_index(batch, shape.heads);
   if (batch >= shape.batches) return;
   logsumexp += head_offset(given.logsumexp_steps, batch, head);
   deltas += head_offset(given.delta_steps, batch, head);
@@ -45,34 +45,34 @@ kernel void find_query_terms(
   }
 
   const Heads<T> heads = heads_of(queries, keys, values, shape, batch, head);
-  const Scoring scoring = scoring_of(mask, shape, batch, head);
+  const ScoreMask score_mask = score_mask_of(mask, shape, batch, head);
   const auto held = tile.hold(heads.queries, first_query);
   const auto held_cotangent = tile.hold(
       head_of(cotangents, given.cotangent_steps, batch, head, shape.queries, shape.value_features),
       first_query);
-  float largest = -INFINITY;
+  float row_max = -INFINITY;
   float own_total = 0.0f;
-  float own_response = 0.0f;
-  const long key_end = keys_seen_by(first_query + attention_rows - 1, shape);
+  float own_delta = 0.0f;
+  const long key_end = key_end_of(first_query + attention_rows - 1, shape);
   for (long first_key = first_key_of(first_query, shape); first_key < key_end;
        first_key += attention_rows) {
     const Run products = tile.dots(held, heads.keys, first_key);
-    const Run scores = tile.scores(products, scoring, query, first_key);
-    const float raised = fmax(largest, fold_row(largest_of(scores), KeepingLarger{}));
-    const float shift = score_shift(raised);
-    const float rescale = weight_of(largest - shift);
-    const Run weights = weights_of(scores - shift);
-    const Run responses = tile.dots(held_cotangent, heads.values, first_key);
+    const Run scores = tile.scores(products, score_mask, query, first_key);
+    const float new_max = fmax(row_max, reduce_row(largest_of(scores), MaxOp{}));
+    const float shift = score_shift(new_max);
+    const float rescale = fast_exp(row_max - shift);
+    const Run weights = fast_exp(scores - shift);
+    const Run dp = tile.dots(held_cotangent, heads.values, first_key);
     own_total = own_total * rescale + sum_of(weights);
-    own_response *= rescale;
+    own_delta *= rescale;
     for (uint i = 0; i < run_length; ++i) {
-      if (weights.values[i] != 0.0f) own_response += weights.values[i] * responses.values[i];
+      if (weights.values[i] != 0.0f) own_delta += weights.values[i] * dp.values[i];
     }
-    largest = raised;
+    row_max = new_max;
   }
-  const float total = fold_row(own_total, Adding{});
-  const float mean = fold_row(own_response, Adding{}) / total;
-  if (writes) out[query] = QueryTerms{largest, log(total), given.delta_is_mean ? mean : delta};
+  const float total = reduce_row(own_total, SumOp{});
+  const float mean = reduce_row(own_delta, SumOp{}) / total;
+  if (writes) out[query] = QueryTerms{row_max, log(total), given.delta_is_mean ? mean : delta};
 }
 
 /// For a pair of a query and a key, its weight in the softmax and the cotangent of its score.
@@ -81,20 +81,20 @@ struct PairWeights {
   float cotangent;
 };
 
-/// `product` is query . key, and `response` is cotangent . value.
-inline PairWeights weigh(Scoring scoring, const device QueryTerms* terms, float product,
-                         float response, long query, long key) {
-  const float score = scoring.score(product, query, key);
+/// `product` is query . key, and `dp` is cotangent . value.
+inline PairWeights weigh(ScoreMask score_mask, const device QueryTerms* terms, float product,
+                         float dp, long query, long key) {
+  const float score = score_mask.score(product, query, key);
   if (score == -INFINITY) return PairWeights{0.0f, 0.0f};
-  const float probability = weight_of(score - terms[query].shift - terms[query].remainder);
-  return PairWeights{probability, probability * (response - terms[query].delta)};
+  const float probability = fast_exp(score - terms[query].shift - terms[query].remainder);
+  return PairWeights{probability, probability * (dp - terms[query].delta)};
 }
 
 template <typename T, uint Slabs>
-kernel void pull_back_to_queries(
+kernel void attention_backward_dq(
     const device T* queries [[buffer(0)]], const device T* keys [[buffer(1)]],
     const device T* values [[buffer(2)]], const device uchar* mask [[buffer(3)]],
-    constant Attending& shape [[buffer(4)]], const device QueryTerms* terms [[buffer(5)]],
+    constant AttentionParams& shape [[buffer(4)]], const device QueryTerms* terms [[buffer(5)]],
     const device T* cotangents [[buffer(6)]], constant HeadSteps& cotangent_steps [[buffer(7)]],
     device T* out [[buffer(8)]], uint2 group [[threadgroup_position_in_grid]],
     uint simdgroup [[simdgroup_index_in_threadgroup]], uint lane [[thread_index_in_simdgroup]]) {
@@ -102,12 +102,12 @@ kernel void pull_back_to_queries(
   const AttentionTile<T, Slabs> tile{worker_at(group, simdgroup, lane), &slab};
   long batch = tile.worker.group;
   const long first_query =
-      take_digit(batch, blocks_of(shape.queries, attention_rows)) * attention_rows;
+      split_index(batch, ceil_divide(shape.queries, attention_rows)) * attention_rows;
   const long rows_before = batch * shape.queries;
-  const long head = take_digit(batch, shape.heads);
+  const long head = split_index(batch, shape.heads);
   if (batch >= shape.batches) return;
   const Heads<T> heads = heads_of(queries, keys, values, shape, batch, head);
-  const Scoring scoring = scoring_of(mask, shape, batch, head);
+  const ScoreMask score_mask = score_mask_of(mask, shape, batch, head);
   const long query = first_query + tile.own_row();
 
   const auto held = tile.hold(heads.queries, first_query);
@@ -115,14 +115,14 @@ kernel void pull_back_to_queries(
       head_of(cotangents, cotangent_steps, batch, head, shape.queries, shape.value_features),
       first_query);
   auto sums = tile.zero_sums();
-  const long key_end = keys_seen_by(first_query + attention_rows - 1, shape);
+  const long key_end = key_end_of(first_query + attention_rows - 1, shape);
   for (long first = first_key_of(first_query, shape); first < key_end; first += attention_rows) {
     const Run products = tile.dots(held, heads.keys, first);
     Run weights = tile.dots(held_cotangent, heads.values, first);
 #pragma unroll
     for (uint i = 0; i < run_length; ++i) {
-      weights.values[i] = weigh(scoring, terms + rows_before, products.values[i], weights.values[i],
-                                query, first + tile.other_row(i))
+      weights.values[i] = weigh(score_mask, terms + rows_before, products.values[i],
+                                weights.values[i], query, first + tile.other_row(i))
                               .cotangent;
     }
     tile.add_weighted(sums, weights, heads.keys, first);
@@ -133,10 +133,10 @@ kernel void pull_back_to_queries(
 
 /// It also sums over the query heads that share the keys.
 template <typename T, uint Slabs>
-kernel void pull_back_to_keys_and_values(
+kernel void attention_backward_dkdv(
     const device T* queries [[buffer(0)]], const device T* keys [[buffer(1)]],
     const device T* values [[buffer(2)]], const device uchar* mask [[buffer(3)]],
-    constant Attending& shape [[buffer(4)]], const device QueryTerms* terms [[buffer(5)]],
+    constant AttentionParams& shape [[buffer(4)]], const device QueryTerms* terms [[buffer(5)]],
     const device T* cotangents [[buffer(6)]], constant HeadSteps& cotangent_steps [[buffer(7)]],
     device T* keys_out [[buffer(8)]], device T* values_out [[buffer(9)]],
     uint2 group [[threadgroup_position_in_grid]], uint simdgroup [[simdgroup_index_in_threadgroup]],
@@ -144,10 +144,12 @@ kernel void pull_back_to_keys_and_values(
   threadgroup Slab<T> slab;
   const AttentionTile<T, Slabs> tile{worker_at(group, simdgroup, lane), &slab};
   long batch = tile.worker.group;
-  const long first_key = take_digit(batch, blocks_of(shape.keys, attention_rows)) * attention_rows;
+  const long first_key =
+      split_index(batch, ceil_divide(shape.keys, attention_rows)) * attention_rows;
   const long rows_before = batch * shape.keys;
-  const long sharers = shape.heads_per_key_head;
-  const long first_head = take_digit(batch, quotient(shape.heads, sharers)) * sharers;
+  const long heads_per_group = shape.heads_per_key_head;
+  const long first_head =
+      split_index(batch, quotient(shape.heads, heads_per_group)) * heads_per_group;
   if (batch >= shape.batches) return;
   const long own_query = first_key + shape.queries - shape.keys;  // At the first key's position.
   const long query_begin = max(own_query + 1 - shape.ahead, long(0));
@@ -159,24 +161,24 @@ kernel void pull_back_to_keys_and_values(
   const auto held_values = tile.hold(shared.values, first_key);
   auto key_sums = tile.zero_sums();
   auto value_sums = tile.zero_sums();
-  for (long head = first_head; head < first_head + sharers; ++head) {
-    const Head<T> asking = heads_of(queries, keys, values, shape, batch, head).queries;
+  for (long head = first_head; head < first_head + heads_per_group; ++head) {
+    const Head<T> head_queries = heads_of(queries, keys, values, shape, batch, head).queries;
     const Head<T> cotangent =
         head_of(cotangents, cotangent_steps, batch, head, shape.queries, shape.value_features);
-    const Scoring scoring = scoring_of(mask, shape, batch, head);
+    const ScoreMask score_mask = score_mask_of(mask, shape, batch, head);
     const device QueryTerms* own_terms = terms + (batch * shape.heads + head) * shape.queries;
     for (long first = query_begin; first < query_end; first += attention_rows) {
-      Run probabilities = tile.dots(held_keys, asking, first);
+      Run probabilities = tile.dots(held_keys, head_queries, first);
       Run weights = tile.dots(held_values, cotangent, first);
 #pragma unroll
       for (uint i = 0; i < run_length; ++i) {
-        const PairWeights pair = weigh(scoring, own_terms, probabilities.values[i],
+        const PairWeights pair = weigh(score_mask, own_terms, probabilities.values[i],
                                        weights.values[i], first + tile.other_row(i), key);
         probabilities.values[i] = pair.probability;
         weights.values[i] = pair.cotangent;
       }
       tile.add_weighted(value_sums, probabilities, cotangent, first);
-      tile.add_weighted(key_sums, weights, asking, first);
+      tile.add_weighted(key_sums, weights, head_queries, first);
     }
   }
   tile.write(key_sums, shape.scale, keys_out + rows_before * shape.features, first_key, shape.keys,

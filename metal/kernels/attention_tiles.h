@@ -27,10 +27,10 @@ struct HeldRows {
   simdgroup_matrix<T, 8, 8> blocks[Slabs * slab_blocks];
 };
 
-inline Run weights_of(Run shifted_scores) {
+inline Run fast_exp(Run shifted_scores) {
 #pragma unroll
   for (uint i = 0; i < run_length; ++i)
-    shifted_scores.values[i] = weight_of(shifted_scores.values[i]);
+    shifted_scores.values[i] = fast_exp(shifted_scores.values[i]);
   return shifted_scores;
 }
 
@@ -92,11 +92,12 @@ struct AttentionTile {
   }
 
   /// Scales and masks a run from `dots`. The own rows must be queries.
-  Run scores(Run products, Scoring scoring, long query, long first_key) const {
-    if (scoring.sees_all(query, first_key, attention_rows)) return products * scoring.shape->scale;
+  Run scores(Run products, ScoreMask score_mask, long query, long first_key) const {
+    if (score_mask.sees_all(query, first_key, attention_rows))
+      return products * score_mask.shape->scale;
 #pragma unroll
     for (uint i = 0; i < run_length; ++i) {
-      products.values[i] = scoring.score(products.values[i], query, first_key + other_row(i));
+      products.values[i] = score_mask.score(products.values[i], query, first_key + other_row(i));
     }
     return products;
   }

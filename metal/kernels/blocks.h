@@ -18,7 +18,7 @@ inline LanePlace place_of(uint lane) {
 
 /// The combination of the values of the four lanes that share a row.
 template <typename Combine>
-float fold_row(float value, Combine combine) {
+float reduce_row(float value, Combine combine) {
   value = combine(value, simd_shuffle_xor(value, ushort(1)));
   return combine(value, simd_shuffle_xor(value, ushort(8)));
 }

@@ -4,30 +4,30 @@
 // the lists, and the sums made in their order, are the same on every run.
 #include "teams.h"
 
-inline uint bucket_of(long entry, const device long* ids, constant Bucketing& bucketing) {
-  const long id = ids[entry * bucketing.id_step];
-  return id < 0 ? static_cast<uint>(bucketing.experts) : static_cast<uint>(id);
+inline uint bucket_of(long entry, const device long* ids, constant BucketParams& params) {
+  const long id = ids[entry * params.id_step];
+  return id < 0 ? static_cast<uint>(params.experts) : static_cast<uint>(id);
 }
 
 /// A threadgroup counts one chunk, and ranks each entry among the chunk's others of its bucket.
 kernel void count_entries(const device long* ids [[buffer(0)]], device uint* counts [[buffer(1)]],
                           device uint* ranks [[buffer(2)]],
-                          constant Bucketing& bucketing [[buffer(3)]],
+                          constant BucketParams& params [[buffer(3)]],
                           uint2 group [[threadgroup_position_in_grid]],
                           uint simdgroup [[simdgroup_index_in_threadgroup]],
                           uint lane [[thread_index_in_simdgroup]]) {
-  threadgroup uint batch[team_threads];
+  threadgroup uint batch[threads_per_group];
   const Worker worker = worker_at(group, simdgroup, lane);
-  counts += worker.group * (bucketing.experts + 1);
-  for (long bucket = worker.member; bucket <= bucketing.experts; bucket += team_threads) {
+  counts += worker.group * (params.experts + 1);
+  for (long bucket = worker.member; bucket <= params.experts; bucket += threads_per_group) {
     counts[bucket] = 0;
   }
-  const long begin = worker.group * bucketing.chunk_length;
-  const long end = lesser(begin + bucketing.chunk_length, bucketing.entries);
-  for (long first = begin; first < end; first += team_threads) {
-    const uint size = static_cast<uint>(lesser(team_threads, end - first));
+  const long begin = worker.group * params.chunk_length;
+  const long end = lesser(begin + params.chunk_length, params.entries);
+  for (long first = begin; first < end; first += threads_per_group) {
+    const uint size = static_cast<uint>(lesser(threads_per_group, end - first));
     const bool has_entry = worker.member < size;
-    const uint bucket = has_entry ? bucket_of(first + worker.member, ids, bucketing) : 0;
+    const uint bucket = has_entry ? bucket_of(first + worker.member, ids, params) : 0;
     batch[worker.member] = bucket;
     threadgroup_barrier(mem_flags::mem_threadgroup | mem_flags::mem_device);
 
@@ -48,31 +48,31 @@ kernel void count_entries(const device long* ids [[buffer(0)]], device uint* cou
 /// One threadgroup fills in the buckets, and replaces the counts by their exclusive prefix sums
 /// over the chunks.
 kernel void place_buckets(device uint* counts [[buffer(0)]], device Bucket* buckets [[buffer(1)]],
-                          constant Bucketing& bucketing [[buffer(2)]],
+                          constant BucketParams& params [[buffer(2)]],
                           uint2 group [[threadgroup_position_in_grid]],
                           uint simdgroup [[simdgroup_index_in_threadgroup]],
                           uint lane [[thread_index_in_simdgroup]]) {
-  threadgroup ulong exchange[team_threads];
-  const Team team = team_of(worker_at(group, simdgroup, lane), 1, team_threads, 1);
+  threadgroup ulong exchange[threads_per_group];
+  const Team team = team_of(worker_at(group, simdgroup, lane), 1, threads_per_group, 1);
   // Entries are counted in the low half of a word and tiles in the high half, so one scan sums
   // both.
   ulong placed = 0;
-  for (long first = 0; first < bucketing.experts + 2; first += team_threads) {
+  for (long first = 0; first < params.experts + 2; first += threads_per_group) {
     const long bucket = first + team.rank;
     uint entries = 0;
-    for (long chunk = 0; bucket <= bucketing.experts && chunk < bucketing.chunks; ++chunk) {
-      device uint& count = counts[chunk * (bucketing.experts + 1) + bucket];
+    for (long chunk = 0; bucket <= params.experts && chunk < params.chunks; ++chunk) {
+      device uint& count = counts[chunk * (params.experts + 1) + bucket];
       const uint in_chunk = count;
       count = entries;
       entries += in_chunk;
     }
-    const ulong tiles = blocks_of(entries * bucketing.rows_per_entry, bucketing.tile_rows);
+    const ulong tiles = ceil_divide(entries * params.rows_per_entry, params.tile_rows);
     const ulong own = tiles << 32 | entries;
-    const ulong before = scan_team(team, placed, own, Adding{}, exchange);
-    if (bucket < bucketing.experts + 2) {
+    const ulong before = scan_team(team, placed, own, SumOp{}, exchange);
+    if (bucket < params.experts + 2) {
       buckets[bucket] = Bucket{static_cast<uint>(before), static_cast<uint>(before >> 32)};
     }
-    placed += fold_team(team, own, Adding{}, exchange);
+    placed += reduce_team(team, own, SumOp{}, exchange);
   }
 }
 
@@ -80,14 +80,14 @@ kernel void place_buckets(device uint* counts [[buffer(0)]], device Bucket* buck
 kernel void list_entries(
     const device long* ids [[buffer(0)]], const device uint* counts [[buffer(1)]],
     const device uint* ranks [[buffer(2)]], const device Bucket* buckets [[buffer(3)]],
-    device uint* list [[buffer(4)]], constant Bucketing& bucketing [[buffer(5)]],
+    device uint* list [[buffer(4)]], constant BucketParams& params [[buffer(5)]],
     uint2 group [[threadgroup_position_in_grid]], uint simdgroup [[simdgroup_index_in_threadgroup]],
     uint lane [[thread_index_in_simdgroup]]) {
   const Worker worker = worker_at(group, simdgroup, lane);
-  const long entry = worker.group * team_threads + worker.member;
-  if (entry >= bucketing.entries) return;
-  const uint bucket = bucket_of(entry, ids, bucketing);
-  const long chunk = quotient(entry, bucketing.chunk_length);
-  const uint earlier = counts[chunk * (bucketing.experts + 1) + bucket] + ranks[entry];
+  const long entry = worker.group * threads_per_group + worker.member;
+  if (entry >= params.entries) return;
+  const uint bucket = bucket_of(entry, ids, params);
+  const long chunk = quotient(entry, params.chunk_length);
+  const uint earlier = counts[chunk * (params.experts + 1) + bucket] + ranks[entry];
   list[buckets[bucket].first_entry + earlier] = static_cast<uint>(entry);
 }

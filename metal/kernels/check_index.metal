@@ -6,7 +6,7 @@
 using namespace plait::parameters;
 
 struct IndexReport {
-  atomic_uint first_finder;
+  atomic_uint first_bad_thread;
   ulong index;
   long element;
 };
@@ -25,15 +25,16 @@ kernel void check_indices(device const T* indices [[buffer(0)]], constant long* 
                           constant IndexRange& range [[buffer(2)]],
                           device IndexReport* report [[buffer(3)]],
                           device long* positions [[buffer(4)]],
-                          uint finder [[thread_position_in_grid]]) {
-  const long start = finder * range.run;
+                          uint thread_id [[thread_position_in_grid]]) {
+  const long start = thread_id * range.run;
   const long end = start + range.run;
   for (long element = start; element < end && element < range.count; ++element) {
     const ulong index = static_cast<ulong>(indices[locate<1>(element, loops).of[0]]);
     const ulong position = position_of(index, range);
     const bool is_bad = is_outside(position, range) && !range.is_proven;
     positions[element] = is_bad ? 0 : static_cast<long>(position);
-    if (is_bad) atomic_fetch_min_explicit(&report->first_finder, finder, memory_order_relaxed);
+    if (is_bad)
+      atomic_fetch_min_explicit(&report->first_bad_thread, thread_id, memory_order_relaxed);
   }
 }
 
@@ -43,8 +44,8 @@ kernel void record_bad_index(device const T* indices [[buffer(0)]],
                              constant long* loops [[buffer(1)]],
                              constant IndexRange& range [[buffer(2)]],
                              device IndexReport* report [[buffer(3)]]) {
-  const uint finder = atomic_load_explicit(&report->first_finder, memory_order_relaxed);
-  for (long element = finder * range.run; element < range.count; ++element) {
+  const uint thread_id = atomic_load_explicit(&report->first_bad_thread, memory_order_relaxed);
+  for (long element = thread_id * range.run; element < range.count; ++element) {
     const ulong index = static_cast<ulong>(indices[locate<1>(element, loops).of[0]]);
     if (is_outside(position_of(index, range), range)) {
       report->index = index;
@@ -58,9 +59,10 @@ kernel void record_bad_index(device const T* indices [[buffer(0)]],
 /// and of the grids' words.
 kernel void close_gate(device IndexReport* reports [[buffer(0)]], device uint* grids [[buffer(1)]],
                        constant uint* counts [[buffer(2)]]) {
-  uint finder = UINT_MAX;
+  uint thread_id = UINT_MAX;
   for (uint report = 0; report < counts[0]; ++report) {
-    finder = min(finder, atomic_load_explicit(&reports[report].first_finder, memory_order_relaxed));
+    thread_id = min(thread_id,
+                    atomic_load_explicit(&reports[report].first_bad_thread, memory_order_relaxed));
   }
-  for (uint word = 0; finder != UINT_MAX && word < counts[1]; ++word) grids[word] = 0;
+  for (uint word = 0; thread_id != UINT_MAX && word < counts[1]; ++word) grids[word] = 0;
 }

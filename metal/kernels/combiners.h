@@ -9,45 +9,45 @@
 
 /// The least and the greatest value.
 template <typename T>
-struct Ends {
+struct Extremes {
   static T least() { return numeric_limits<T>::min(); }
   static T greatest() { return numeric_limits<T>::max(); }
 };
 template <>
-struct Ends<bool> {
+struct Extremes<bool> {
   static bool least() { return false; }
   static bool greatest() { return true; }
 };
 template <>
-struct Ends<float> {
+struct Extremes<float> {
   static float least() { return -INFINITY; }
   static float greatest() { return INFINITY; }
 };
 template <>
-struct Ends<Complex> {
+struct Extremes<Complex> {
   static Complex least() { return Complex{-INFINITY, -INFINITY}; }
   static Complex greatest() { return Complex{INFINITY, INFINITY}; }
 };
 
 template <typename T>
 struct Combine {
-  Combining combining;
+  ReduceOp op;
 
   T identity() const {
-    switch (combining) {
-      case Combining::Sum: return convert<T>(0);
-      case Combining::Product: return convert<T>(1);
-      case Combining::Min: return Ends<T>::greatest();
-      default: return Ends<T>::least();
+    switch (op) {
+      case ReduceOp::Sum: return convert<T>(0);
+      case ReduceOp::Product: return convert<T>(1);
+      case ReduceOp::Min: return Extremes<T>::greatest();
+      default: return Extremes<T>::least();
     }
   }
 
   T operator()(T a, T b) const {
-    switch (combining) {
-      case Combining::Sum: return convert<T>(a + b);
-      case Combining::Product: return convert<T>(a * b);
-      case Combining::Max: return element::maximum(a, b);
-      case Combining::Min: return element::minimum(a, b);
+    switch (op) {
+      case ReduceOp::Sum: return convert<T>(a + b);
+      case ReduceOp::Product: return convert<T>(a * b);
+      case ReduceOp::Max: return element::maximum(a, b);
+      case ReduceOp::Min: return element::minimum(a, b);
       default: return convert<T>(element::logaddexp(convert<float>(a), convert<float>(b)));
     }
   }
@@ -62,7 +62,7 @@ struct Part {
 
 inline Part part_of(Team team, constant Parts& parts) {
   long number = team.task;
-  const long line = take_digit(number, parts.lines);
+  const long line = split_index(number, parts.lines);
   const long begin = number * parts.part_length;
   return Part{line, begin, team.has_task ? lesser(begin + parts.part_length, parts.length) : begin};
 }

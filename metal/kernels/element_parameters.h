@@ -40,7 +40,7 @@ struct GatherShape {
 };
 
 /// The enumerators of `plait::ScatterMode`.
-enum class Scattering : uint8_t { Assign, Add, Multiply, Max, Min };
+enum class ScatterOp : uint8_t { Assign, Add, Multiply, Max, Min };
 
 /// Each stride is along the axis.
 struct ScatterShape {
@@ -50,7 +50,7 @@ struct ScatterShape {
   int64_t position_stride;
   int64_t update_stride;
   int64_t order_stride;  ///< Zero if the positions were not sorted.
-  Scattering mode;
+  ScatterOp mode;
 };
 
 /// significand * 2^exponent.
@@ -59,7 +59,7 @@ struct Dyadic {
   int64_t exponent;
 };
 
-struct Progression {
+struct IotaParams {
   int64_t length;
   Dyadic start;  ///< If both are whole and so is the result, their exponents are unused.
   Dyadic step;

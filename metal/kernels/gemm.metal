@@ -96,8 +96,8 @@ kernel void segment_gemm(
   const Worker worker = worker_at(group, simdgroup, lane);
   long expert = worker.group;
   const long column =
-      take_digit(expert, blocks_of(product.y_features, Right::outer)) * Right::outer;
-  const long row = take_digit(expert, blocks_of(product.x_features, Left::outer)) * Left::outer;
+      split_index(expert, ceil_divide(product.y_features, Right::outer)) * Right::outer;
+  const long row = split_index(expert, ceil_divide(product.x_features, Left::outer)) * Left::outer;
   if (expert >= product.experts) return;
 
   const RowList rows = rows_in(buckets + expert, list, product.rows_per_entry);

@@ -38,8 +38,9 @@ inline Job job_of(Worker worker, uint most_rows, uint most_columns, constant Mat
                   const device long* ids, const device Bucket* buckets, const device uint* list) {
   Job job = {};
   job.part = worker.group;
-  job.first_column = take_digit(job.part, blocks_of(product.columns, most_columns)) * most_columns;
-  long number = take_digit(job.part, product.jobs);
+  job.first_column =
+      split_index(job.part, ceil_divide(product.columns, most_columns)) * most_columns;
+  long number = split_index(job.part, product.jobs);
   if (job.part >= product.parts) return job;
 
   long rows;
@@ -52,7 +53,7 @@ inline Job job_of(Worker worker, uint most_rows, uint most_columns, constant Mat
     rows = row_count(buckets + bucket, product.rows_per_entry);
   } else {
     rows = product.entries_per_matrix * product.rows_per_entry;
-    job.first_row = take_digit(number, blocks_of(rows, most_rows)) * most_rows;
+    job.first_row = split_index(number, ceil_divide(rows, most_rows)) * most_rows;
     const long entry = number * product.entries_per_matrix;
     job.list = RowList{list, false, entry, product.rows_per_entry};
     job.matrix = matrix_of(entry, ids, product);

@@ -79,7 +79,7 @@ struct Truncation {
 };
 
 template <typename T, typename Narrowing>
-kernel void iota_real(device T* output [[buffer(0)]], constant Progression& numbers [[buffer(1)]],
+kernel void iota_real(device T* output [[buffer(0)]], constant IotaParams& numbers [[buffer(1)]],
                       uint group [[threadgroup_position_in_grid]],
                       uint group_size [[threads_per_threadgroup]],
                       uint member [[thread_position_in_threadgroup]]) {
@@ -96,7 +96,7 @@ kernel void iota_real(device T* output [[buffer(0)]], constant Progression& numb
 }
 
 template <typename T>
-kernel void iota_whole(device T* output [[buffer(0)]], constant Progression& numbers [[buffer(1)]],
+kernel void iota_whole(device T* output [[buffer(0)]], constant IotaParams& numbers [[buffer(1)]],
                        uint group [[threadgroup_position_in_grid]],
                        uint group_size [[threads_per_threadgroup]],
                        uint member [[thread_position_in_threadgroup]]) {

@@ -19,10 +19,10 @@ kernel void naive_gemm(const device X* x [[buffer(0)]], const device long* posit
                        uint simdgroup [[simdgroup_index_in_threadgroup]],
                        uint lane [[thread_index_in_simdgroup]]) {
   const Worker worker = worker_at(group, simdgroup, lane);
-  const long element = worker.group * team_threads + worker.member;
+  const long element = worker.group * threads_per_group + worker.member;
   long entry = element;
-  const long column = take_digit(entry, product.columns);
-  const long row = take_digit(entry, product.rows_per_entry);
+  const long column = split_index(entry, product.columns);
+  const long row = split_index(entry, product.rows_per_entry);
   if (entry >= product.entries) return;
 
   Wide<Out> total = convert<Wide<Out>>(0);
@@ -48,10 +48,10 @@ kernel void naive_segment_gemm(
     uint2 group [[threadgroup_position_in_grid]], uint simdgroup [[simdgroup_index_in_threadgroup]],
     uint lane [[thread_index_in_simdgroup]]) {
   const Worker worker = worker_at(group, simdgroup, lane);
-  const long element = worker.group * team_threads + worker.member;
+  const long element = worker.group * threads_per_group + worker.member;
   long expert = element;
-  y += take_digit(expert, product.y_features) * product.y.feature_step;
-  x += take_digit(expert, product.x_features) * product.x.feature_step;
+  y += split_index(expert, product.y_features) * product.y.feature_step;
+  x += split_index(expert, product.x_features) * product.x.feature_step;
   if (expert >= product.experts) return;
 
   const OperandRows<X> x_rows{x, x_positions, &product.x, x_loops};

@@ -26,7 +26,7 @@ enum : uint32_t {
 
 enum : uint32_t {
   /// Eight simdgroups hide the latency of memory, and leave a core room for several groups.
-  team_threads = 256,
+  threads_per_group = 256,
   /// With 64-bit keys a block takes 8 KB of threadgroup memory, so four fit in 32 KB.
   sort_block = 1024,
 };
@@ -41,7 +41,7 @@ struct Teams {
 };
 
 /// The enumerators of `plait::Combiner`.
-enum class Combining : uint8_t { Sum, Product, Max, Min, LogAddExp };
+enum class ReduceOp : uint8_t { Sum, Product, Max, Min, LogAddExp };
 
 /// Lines that are cut into parts. Task `part * lines + line` has one part of one line.
 struct Parts {
@@ -51,22 +51,22 @@ struct Parts {
   int64_t part_length;
   /// Added to positions. With 1 - length and negated steps, lines are walked from their ends.
   int64_t origin;
-  Combining combining;
+  ReduceOp op;
 };
 
 /// An element that may be the extreme one. NaN has the highest priority, for Max and for Min.
 struct Candidate {
-  uint64_t merit;
+  uint64_t priority;
   uint32_t position;
 };
 
-struct Scanning {
+struct ScanParams {
   Parts parts;
   int64_t input_step;
   int64_t output_step;
 };
 
-struct Sorting {
+struct SortParams {
   int64_t lines;
   int64_t length;
   int64_t width;  ///< Of the sorted runs that a block sort makes, or that a merge takes.
@@ -81,14 +81,14 @@ struct Rows {
   int64_t steps[3];
 };
 
-struct Normalising {
+struct NormParams {
   float epsilon;
   bool centred;
   bool has_weight;
   bool has_bias;
 };
 
-struct Turning {
+struct RopeParams {
   int64_t pairs;
   bool interleaved;
 };
@@ -126,7 +126,7 @@ struct Bucket {
   uint32_t first_tile;
 };
 
-struct Bucketing {
+struct BucketParams {
   int64_t entries;
   int64_t rows_per_entry;
   int64_t tile_rows;
@@ -205,7 +205,7 @@ struct HeadSteps {
 
 enum class MaskKind : uint8_t { None, Boolean, Float16, BFloat16, Float32 };
 
-struct Attending {
+struct AttentionParams {
   int64_t batches;
   int64_t heads;
   int64_t heads_per_key_head;
@@ -229,7 +229,7 @@ struct KeyParts {
   int64_t length;
 };
 
-struct Renormalising {
+struct QueryTermParams {
   HeadSteps logsumexp_steps;
   HeadSteps delta_steps;
   HeadSteps cotangent_steps;
@@ -258,7 +258,7 @@ struct ConvolutionAxis {
   int64_t weight_step;
 };
 
-struct Convolving {
+struct ConvolutionParams {
   int64_t elements;
   int64_t channels;
   int64_t signal_step;

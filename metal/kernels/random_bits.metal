@@ -10,7 +10,7 @@ struct Counter {
 };
 
 constant constexpr uint threefry_parity = 0x1BD11BDA;
-constant constexpr uint threefry_turns[2][4] = {{13, 15, 26, 6}, {17, 29, 16, 24}};
+constant constexpr uint threefry_rotations[2][4] = {{13, 15, 26, 6}, {17, 29, 16, 24}};
 
 inline Counter encrypt(Counter counter, uint first_key, uint second_key) {
   const uint schedule[3] = {first_key, second_key, first_key ^ second_key ^ threefry_parity};
@@ -19,7 +19,7 @@ inline Counter encrypt(Counter counter, uint first_key, uint second_key) {
   for (uint stage = 0; stage < 5; ++stage) {
     for (uint mix = 0; mix < 4; ++mix) {
       counter.first += counter.second;
-      counter.second = rotate(counter.second, threefry_turns[stage % 2][mix]) ^ counter.first;
+      counter.second = rotate(counter.second, threefry_rotations[stage % 2][mix]) ^ counter.first;
     }
     counter.first += schedule[(stage + 1) % 3];
     counter.second += schedule[(stage + 2) % 3] + stage + 1;

@@ -15,7 +15,7 @@ kernel void reduce(const device In* x [[buffer(0)]], device Out* totals [[buffer
                    uint2 group [[threadgroup_position_in_grid]],
                    uint simdgroup [[simdgroup_index_in_threadgroup]],
                    uint lane [[thread_index_in_simdgroup]]) {
-  threadgroup Wide<Out> exchange[team_threads];
+  threadgroup Wide<Out> exchange[threads_per_group];
   reduce_terms<1>(worker_at(group, simdgroup, lane), StoredTerms<In>{x}, totals, parts, kept,
                   reduced, exchange);
 }
@@ -36,10 +36,10 @@ MappedTerms<Inputs> mapped_terms(Inputs inputs) {
   return MappedTerms<Inputs>{inputs};
 }
 
-struct KeepingFirstBest {
+struct ArgReduceOp {
   Candidate identity() const { return Candidate{0, ~0u}; }
   Candidate operator()(Candidate a, Candidate b) const {
-    return a.merit > b.merit || (a.merit == b.merit && a.position < b.position) ? a : b;
+    return a.priority > b.priority || (a.priority == b.priority && a.position < b.position) ? a : b;
   }
 };
 
@@ -51,8 +51,8 @@ struct Candidates {
   Candidate operator()(Offsets<1> at, long position) const {
     const Wide<T> value = widen(x[at.of[0]]);
     const ulong key = key_of(value);
-    const ulong merit = holds_nan(value) ? ~static_cast<ulong>(0) : wants_least ? ~key : key;
-    return Candidate{merit, static_cast<uint>(position)};
+    const ulong priority = holds_nan(value) ? ~static_cast<ulong>(0) : wants_least ? ~key : key;
+    return Candidate{priority, static_cast<uint>(position)};
   }
 };
 
@@ -75,10 +75,10 @@ kernel void arg_reduce(const device In* x [[buffer(0)]], device Out* winners [[b
                        uint2 group [[threadgroup_position_in_grid]],
                        uint simdgroup [[simdgroup_index_in_threadgroup]],
                        uint lane [[thread_index_in_simdgroup]]) {
-  threadgroup Candidate exchange[team_threads];
+  threadgroup Candidate exchange[threads_per_group];
   const Team team = team_of(worker_at(group, simdgroup, lane), parts.teams);
-  const Candidates<In> candidates{x, parts.combining == Combining::Min};
+  const Candidates<In> candidates{x, parts.op == ReduceOp::Min};
   const Candidate best =
-      fold_part<1>(team, candidates, KeepingFirstBest{}, parts, kept, reduced, exchange);
+      reduce_part<1>(team, candidates, ArgReduceOp{}, parts, kept, reduced, exchange);
   if (team.has_task && team.rank == 0) record(winners + team.task, best);
 }

@@ -2,7 +2,7 @@
 #include "workers.h"
 
 /// The input that a tap reads, or -1 if it falls on padding or between dilated inputs.
-inline long input_met(constant ConvolutionAxis& axis, long position, long tap) {
+inline long input_under_tap(constant ConvolutionAxis& axis, long position, long tap) {
   const long place = axis.start + position + tap * axis.dilation;
   if (place < 0) return -1;
   const long input = quotient(place, axis.gap);
@@ -13,13 +13,13 @@ inline long input_met(constant ConvolutionAxis& axis, long position, long tap) {
 template <typename T>
 kernel void repair_convolution(const device T* signal [[buffer(0)]],
                                const device T* weights [[buffer(1)]], device T* out [[buffer(2)]],
-                               constant Convolving& shape [[buffer(3)]],
+                               constant ConvolutionParams& shape [[buffer(3)]],
                                constant long* loops [[buffer(4)]],
                                uint2 group [[threadgroup_position_in_grid]],
                                uint simdgroup [[simdgroup_index_in_threadgroup]],
                                uint lane [[thread_index_in_simdgroup]]) {
   const Worker worker = worker_at(group, simdgroup, lane);
-  const long element = worker.group * team_threads + worker.member;
+  const long element = worker.group * threads_per_group + worker.member;
   if (element >= shape.elements || !isnan(widen(out[element]))) return;
   const Offsets<5> at = locate<5>(element, loops);
 
@@ -31,8 +31,8 @@ kernel void repair_convolution(const device T* signal [[buffer(0)]],
     long rest = number;
     long input = 0;
     for (int index = 2; index >= 0 && input >= 0; --index) {
-      const long tap = take_digit(rest, shape.axes[index].taps);
-      input = input_met(shape.axes[index], at.of[2 + index], tap);
+      const long tap = split_index(rest, shape.axes[index].taps);
+      input = input_under_tap(shape.axes[index], at.of[2 + index], tap);
       from_signal += input * shape.axes[index].signal_step;
       from_weights += tap * shape.axes[index].weight_step;
     }

@@ -17,7 +17,7 @@ struct RowList {
   long rows_per_entry;
 
   EntryRow at(long index) const {
-    const long row = rows_per_entry == 1 ? 0 : take_digit(index, rows_per_entry);
+    const long row = rows_per_entry == 1 ? 0 : split_index(index, rows_per_entry);
     return EntryRow{is_listed ? list[first + index] : first + index, row};
   }
 };

@@ -24,8 +24,8 @@ struct RowShare {
   long stride;
   threadgroup float* exchange;
 
-  float sum(float own) const { return fold_team(team, own, Adding{}, exchange); }
-  float largest(float own) const { return fold_team(team, own, KeepingLarger{}, exchange); }
+  float sum(float own) const { return reduce_team(team, own, SumOp{}, exchange); }
+  float largest(float own) const { return reduce_team(team, own, MaxOp{}, exchange); }
 
   /// Into this team's row of a row-major result.
   template <typename T>

@@ -20,7 +20,7 @@ struct Line {
   long position_at(long rank) const { return positions[update_at(rank) * shape.position_stride]; }
 
   /// The nearest rank in a direction, 1 or -1, that has the same position. It is -1 if none has.
-  long fellow(long rank, long direction) const {
+  long next_duplicate(long rank, long direction) const {
     const long position = position_at(rank);
     for (long other = rank + direction; other >= 0 && other < shape.length; other += direction) {
       if (position_at(other) == position) return other;
@@ -31,28 +31,27 @@ struct Line {
 };
 
 template <typename T>
-T combine(Scattering mode, T total, T update) {
-  if (mode == Scattering::Add) return convert<T>(total + update);
-  if (mode == Scattering::Multiply) return convert<T>(total * update);
-  return mode == Scattering::Max ? element::maximum(total, update)
-                                 : element::minimum(total, update);
+T combine(ScatterOp mode, T total, T update) {
+  if (mode == ScatterOp::Add) return convert<T>(total + update);
+  if (mode == ScatterOp::Multiply) return convert<T>(total * update);
+  return mode == ScatterOp::Max ? element::maximum(total, update) : element::minimum(total, update);
 }
 
 /// Only the last update to a position matters.
-struct Assigning {
+struct ScatterAssign {
   template <typename T>
   static void apply(device T* target, device const T* updates, Line line, long rank) {
-    if (line.fellow(rank, 1) >= 0) return;
+    if (line.next_duplicate(rank, 1) >= 0) return;
     *target = updates[line.update_at(rank) * line.shape.update_stride];
   }
 };
 
-struct Combining {
+struct ScatterCombine {
   template <typename T>
   static void apply(device T* target, device const T* updates, Line line, long rank) {
-    if (line.fellow(rank, -1) >= 0) return;
+    if (line.next_duplicate(rank, -1) >= 0) return;
     Wide<T> total = widen(*target);
-    for (; rank >= 0; rank = line.fellow(rank, 1)) {
+    for (; rank >= 0; rank = line.next_duplicate(rank, 1)) {
       const Wide<T> update = widen(updates[line.update_at(rank) * line.shape.update_stride]);
       total = combine(line.shape.mode, total, update);
     }

@@ -13,10 +13,10 @@ Exponentials exponentials_of(Row<T> x, RowShare share) {
   float total = 0.0f;
   for (long at = share.begin; at < share.end; at += share.stride) {
     const Run run = x.run(at, -INFINITY);
-    const float raised = fmax(largest, largest_of(run));
-    const float shift = shift_for(raised);
+    const float new_max = fmax(largest, largest_of(run));
+    const float shift = shift_for(new_max);
     total = total * exp(largest - shift) + sum_of(exp_of(run - shift));
-    largest = raised;
+    largest = new_max;
   }
   const float overall = share.largest(largest);
   return Exponentials{overall, share.sum(total * exp(largest - shift_for(overall)))};
@@ -28,7 +28,7 @@ kernel void softmax(const device T* input [[buffer(0)]], device T* out [[buffer(
                     uint2 group [[threadgroup_position_in_grid]],
                     uint simdgroup [[simdgroup_index_in_threadgroup]],
                     uint lane [[thread_index_in_simdgroup]]) {
-  threadgroup float exchange[team_threads];
+  threadgroup float exchange[threads_per_group];
   const RowShare share = share_of(worker_at(group, simdgroup, lane), rows, exchange);
   const Row<T> x = row_of(share, input, 0, rows, loops);
   const Exponentials all = exponentials_of(x, share);
@@ -45,7 +45,7 @@ kernel void softmax_backward(const device T* probabilities [[buffer(0)]],
                              uint2 group [[threadgroup_position_in_grid]],
                              uint simdgroup [[simdgroup_index_in_threadgroup]],
                              uint lane [[thread_index_in_simdgroup]]) {
-  threadgroup float exchange[team_threads];
+  threadgroup float exchange[threads_per_group];
   const RowShare share = share_of(worker_at(group, simdgroup, lane), rows, exchange);
   const Row<T> p = row_of(share, probabilities, 0, rows, loops);
   const Row<T> cotangent = row_of(share, cotangents, 1, rows, loops);
@@ -65,7 +65,7 @@ kernel void log_sum_exp(const device T* input [[buffer(0)]], device Out* out [[b
                         uint2 group [[threadgroup_position_in_grid]],
                         uint simdgroup [[simdgroup_index_in_threadgroup]],
                         uint lane [[thread_index_in_simdgroup]]) {
-  threadgroup float exchange[team_threads];
+  threadgroup float exchange[threads_per_group];
   const RowShare share = share_of(worker_at(group, simdgroup, lane), rows, exchange);
   const Exponentials all = exponentials_of(row_of(share, input, 0, rows, loops), share);
   if (share.team.has_task && share.team.rank == 0) {

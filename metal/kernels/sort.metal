@@ -25,26 +25,27 @@ Index merged_place(Keys line, Index length, Index width, Index index, Key key) {
   return (index & ~width) + (low - other_start);
 }
 
-/// Sorts each run of `sorting.width`. A threadgroup takes several if lines are short. The keys,
+/// Sorts each run of `params.width`. A threadgroup takes several if lines are short. The keys,
 /// (lines, length), are written only if there is more to merge.
 template <typename T, typename Key>
 kernel void sort_blocks(const device T* x [[buffer(0)]], device Key* keys [[buffer(1)]],
                         device uint* positions [[buffer(2)]],
-                        constant Sorting& sorting [[buffer(3)]], constant long* loops [[buffer(4)]],
+                        constant SortParams& params [[buffer(3)]],
+                        constant long* loops [[buffer(4)]],
                         uint2 group [[threadgroup_position_in_grid]],
                         uint simdgroup [[simdgroup_index_in_threadgroup]],
                         uint lane [[thread_index_in_simdgroup]]) {
-  enum : uint { share = sort_block / team_threads };
+  enum : uint { share = sort_block / threads_per_group };
   threadgroup Key block[sort_block];
   const Worker worker = worker_at(group, simdgroup, lane);
-  const uint width = static_cast<uint>(sorting.width);
+  const uint width = static_cast<uint>(params.width);
 
   // An element stays in its thread's registers, and only its place changes.
   struct Element {
     Key key;
     uint place;
-    uint stretch_start;
-    uint stretch_length;  ///< 0 if the thread has no element here.
+    uint run_start;
+    uint run_size;  ///< 0 if the thread has no element here.
     long line;
     long position;
   } elements[share];
@@ -52,31 +53,31 @@ kernel void sort_blocks(const device T* x [[buffer(0)]], device Key* keys [[buff
 #pragma unroll
   for (uint own = 0; own < share; ++own) {
     thread Element& element = elements[own];
-    const uint slot = own * team_threads + worker.member;
+    const uint slot = own * threads_per_group + worker.member;
     element.place = slot % width;
-    element.stretch_start = slot - element.place;
+    element.run_start = slot - element.place;
     element.line = worker.group * (sort_block / width) + slot / width;
-    const long first = take_digit(element.line, blocks_of(sorting.length, width)) * width;
+    const long first = split_index(element.line, ceil_divide(params.length, width)) * width;
     element.position = first + element.place;
-    element.stretch_length = 0;
-    if (element.line >= sorting.lines || element.position >= sorting.length) continue;
-    element.stretch_length = static_cast<uint>(lesser(width, sorting.length - first));
+    element.run_size = 0;
+    if (element.line >= params.lines || element.position >= params.length) continue;
+    element.run_size = static_cast<uint>(lesser(width, params.length - first));
     const long offset = locate<2>(element.line, loops).of[0];
-    element.key = key_of(widen(x[offset + element.position * sorting.input_step]));
+    element.key = key_of(widen(x[offset + element.position * params.input_step]));
   }
 
   for (uint sorted = 1; sorted < width; sorted *= 2) {
 #pragma unroll
     for (uint own = 0; own < share; ++own) {
       thread const Element& element = elements[own];
-      if (element.stretch_length != 0) block[element.stretch_start + element.place] = element.key;
+      if (element.run_size != 0) block[element.run_start + element.place] = element.key;
     }
     threadgroup_barrier(mem_flags::mem_threadgroup);
 #pragma unroll
     for (uint own = 0; own < share; ++own) {
       thread Element& element = elements[own];
-      if (element.stretch_length == 0) continue;
-      element.place = merged_place(block + element.stretch_start, element.stretch_length, sorted,
+      if (element.run_size == 0) continue;
+      element.place = merged_place(block + element.run_start, element.run_size, sorted,
                                    element.place, element.key);
     }
     threadgroup_barrier(mem_flags::mem_threadgroup);
@@ -85,31 +86,31 @@ kernel void sort_blocks(const device T* x [[buffer(0)]], device Key* keys [[buff
 #pragma unroll
   for (uint own = 0; own < share; ++own) {
     thread const Element& element = elements[own];
-    if (element.stretch_length == 0) continue;
-    const long place = (element.position & ~(sorting.width - 1)) + element.place;
+    if (element.run_size == 0) continue;
+    const long place = (element.position & ~(params.width - 1)) + element.place;
     const long offset = locate<2>(element.line, loops).of[1];
-    positions[offset + place * sorting.output_step] = static_cast<uint>(element.position);
-    if (sorting.width < sorting.length) keys[element.line * sorting.length + place] = element.key;
+    positions[offset + place * params.output_step] = static_cast<uint>(element.position);
+    if (params.width < params.length) keys[element.line * params.length + place] = element.key;
   }
 }
 
 /// One thread an element. All but `merged_positions`, which has the loops' second strides, are
 /// (lines, length).
 template <typename Key>
-kernel void merge_stretches(
+kernel void merge_runs(
     const device Key* keys [[buffer(0)]], const device uint* positions [[buffer(1)]],
     device Key* merged_keys [[buffer(2)]], device uint* merged_positions [[buffer(3)]],
-    constant Sorting& sorting [[buffer(4)]], constant long* loops [[buffer(5)]],
+    constant SortParams& params [[buffer(4)]], constant long* loops [[buffer(5)]],
     uint2 group [[threadgroup_position_in_grid]], uint simdgroup [[simdgroup_index_in_threadgroup]],
     uint lane [[thread_index_in_simdgroup]]) {
   const Worker worker = worker_at(group, simdgroup, lane);
-  const long element = worker.group * team_threads + worker.member;
+  const long element = worker.group * threads_per_group + worker.member;
   long line = element;
-  const long index = take_digit(line, sorting.length);
-  if (line >= sorting.lines) return;
+  const long index = split_index(line, params.length);
+  if (line >= params.lines) return;
   const long start = element - index;
   const Key key = keys[element];
-  const long place = merged_place<long>(keys + start, sorting.length, sorting.width, index, key);
-  if (2 * sorting.width < sorting.length) merged_keys[start + place] = key;
-  merged_positions[locate<2>(line, loops).of[1] + place * sorting.output_step] = positions[element];
+  const long place = merged_place<long>(keys + start, params.length, params.width, index, key);
+  if (2 * params.width < params.length) merged_keys[start + place] = key;
+  merged_positions[locate<2>(line, loops).of[1] + place * params.output_step] = positions[element];
 }

@@ -18,7 +18,7 @@ struct Team {
 
 inline Team team_of(Worker worker, long tasks, uint size, uint spacing) {
   const uint own = worker.member / (size * spacing) * spacing + worker.member % spacing;
-  const long task = worker.group * (team_threads / size) + own;
+  const long task = worker.group * (threads_per_group / size) + own;
   const bool has_task = task < tasks;
   return Team{has_task ? task : 0, has_task, worker.member / spacing % size, size, spacing, worker};
 }
@@ -30,27 +30,27 @@ inline Team team_of(Worker worker, constant Teams& teams) {
 // Another lane's value. Metal shuffles no booleans, 64-bit integers or structs.
 
 template <typename Integer>
-Integer from_lane(Integer value, uint lane) {
+Integer shuffle(Integer value, uint lane) {
   return static_cast<Integer>(simd_shuffle(static_cast<uint>(value), static_cast<ushort>(lane)));
 }
-inline float from_lane(float value, uint lane) {
+inline float shuffle(float value, uint lane) {
   return simd_shuffle(value, static_cast<ushort>(lane));
 }
-inline ulong from_lane(ulong value, uint lane) {
-  const ulong high = from_lane(static_cast<uint>(value >> 32), lane);
-  return high << 32 | from_lane(static_cast<uint>(value), lane);
+inline ulong shuffle(ulong value, uint lane) {
+  const ulong high = shuffle(static_cast<uint>(value >> 32), lane);
+  return high << 32 | shuffle(static_cast<uint>(value), lane);
 }
-inline long from_lane(long value, uint lane) {
-  return static_cast<long>(from_lane(static_cast<ulong>(value), lane));
+inline long shuffle(long value, uint lane) {
+  return static_cast<long>(shuffle(static_cast<ulong>(value), lane));
 }
-inline Complex from_lane(Complex value, uint lane) {
-  return Complex{from_lane(value.real, lane), from_lane(value.imag, lane)};
+inline Complex shuffle(Complex value, uint lane) {
+  return Complex{shuffle(value.real, lane), shuffle(value.imag, lane)};
 }
-inline Candidate from_lane(Candidate value, uint lane) {
-  return Candidate{from_lane(value.merit, lane), from_lane(value.position, lane)};
+inline Candidate shuffle(Candidate value, uint lane) {
+  return Candidate{shuffle(value.priority, lane), shuffle(value.position, lane)};
 }
 
-struct Adding {
+struct SumOp {
   template <typename T>
   T operator()(T a, T b) const {
     return a + b;
@@ -58,22 +58,22 @@ struct Adding {
 };
 
 /// Ignores NaN.
-struct KeepingLarger {
+struct MaxOp {
   float operator()(float a, float b) const { return fmax(a, b); }
 };
 
 /// Combines the values of the lanes whose numbers differ only in the bits from `first` up to `end`.
 template <typename T, typename Combine>
-T fold_lanes(T value, Combine combine, uint lane, uint first, uint end) {
-  for (uint bit = first; bit < end; bit *= 2) value = combine(value, from_lane(value, lane ^ bit));
+T reduce_lanes(T value, Combine combine, uint lane, uint first, uint end) {
+  for (uint bit = first; bit < end; bit *= 2) value = combine(value, shuffle(value, lane ^ bit));
   return value;
 }
 
 /// The combination of all the team's values.
 template <typename T, typename Combine>
-T fold_team(Team team, T value, Combine combine, threadgroup T* exchange) {
+T reduce_team(Team team, T value, Combine combine, threadgroup T* exchange) {
   const uint span = team.size * team.spacing;
-  value = fold_lanes(value, combine, team.worker.lane, team.spacing, min(span, uint(lanes)));
+  value = reduce_lanes(value, combine, team.worker.lane, team.spacing, min(span, uint(lanes)));
   if (span <= lanes) return value;
   exchange[team.worker.member] = value;
   threadgroup_barrier(mem_flags::mem_threadgroup);
@@ -94,7 +94,7 @@ T scan_team(Team team, T start, T value, Combine combine, threadgroup T* exchang
   const uint lane = team.worker.lane;
   const uint place = lane % span;
   for (uint gap = team.spacing; gap < min(span, uint(lanes)); gap *= 2) {
-    const T earlier = from_lane(value, (lane - gap) % lanes);
+    const T earlier = shuffle(value, (lane - gap) % lanes);
     if (place >= gap) value = combine(earlier, value);
   }
   if (span > lanes) {
@@ -108,6 +108,6 @@ T scan_team(Team team, T start, T value, Combine combine, threadgroup T* exchang
     }
     threadgroup_barrier(mem_flags::mem_threadgroup);
   }
-  const T previous = from_lane(value, (lane - team.spacing) % lanes);
+  const T previous = shuffle(value, (lane - team.spacing) % lanes);
   return place >= team.spacing ? combine(start, previous) : start;
 }

@@ -21,13 +21,13 @@ inline Worker worker_at(uint2 group, uint simdgroup, uint lane) {
 inline long lesser(long a, long b) { return a < b ? a : b; }
 
 /// The number of blocks that cover `count` items.
-inline long blocks_of(long count, long block) { return quotient(count + block - 1, block); }
+inline long ceil_divide(long count, long block) { return quotient(count + block - 1, block); }
 
 /// Splits a flat index: returns its coordinate on the innermost axis, and leaves the rest in
 /// `flat`.
-inline long take_digit(thread long& number, long base) {
-  const long rest = quotient(number, base);
-  const long digit = number - rest * base;
-  number = rest;
-  return digit;
+inline long split_index(thread long& flat, long extent) {
+  const long rest = quotient(flat, extent);
+  const long coordinate = flat - rest * extent;
+  flat = rest;
+  return coordinate;
 }

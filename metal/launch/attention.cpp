@@ -9,9 +9,9 @@
 namespace plait::metal {
 namespace {
 
-using parameters::Attending;
 using parameters::attention_rows;
 using parameters::attention_threads;
+using parameters::AttentionParams;
 using parameters::MaskKind;
 
 /// So few queries would fill under half of one simdgroup's rows in a tile.
@@ -40,7 +40,7 @@ MaskKind kind_of(Dtype mask) {
 
 /// What every attention shader starts with.
 struct Operands {
-  Attending shape;
+  AttentionParams shape;
   std::vector<std::string> template_arguments;
   std::vector<Argument> arguments;
 };
@@ -52,7 +52,7 @@ Operands operands_of(const Attention& spec, const KernelLayouts& layouts, std::s
   const Layout& values = layouts.inputs[2];
   const bool is_masked = mask < layouts.inputs.size();
   const std::int64_t reach = spec.window > 0 ? spec.window : queries.shape[Row] + keys.shape[Row];
-  const Attending shape{
+  const AttentionParams shape{
       .batches = queries.shape[Batch],
       .heads = queries.shape[Head],
       .heads_per_key_head = queries.shape[Head] / keys.shape[Head],
@@ -82,14 +82,14 @@ std::int64_t tiles_of(const Layout& layout) {
 }
 
 /// The cost of so many matrix products, as if no key were masked.
-double multiply_adds_of(const Attending& shape, int products) {
+double multiply_adds_of(const AttentionParams& shape, int products) {
   const double pairs = static_cast<double>(shape.batches * shape.heads * shape.queries) *
                        static_cast<double>(shape.keys);
   return pairs * products * std::max(shape.features, shape.value_features);
 }
 
 Launch decode(const Operands& operands) {
-  const Attending& shape = operands.shape;
+  const AttentionParams& shape = operands.shape;
   const std::int64_t queries = shape.batches * shape.heads * shape.queries;
   const std::int64_t wanted_parts = std::min(ceil_divide(wanted_simdgroups, queries), most_parts);
   const std::int64_t length = std::max(ceil_divide(shape.keys, wanted_parts), fewest_keys);
@@ -97,16 +97,16 @@ Launch decode(const Operands& operands) {
 
   Launch launch;
   const std::int64_t tasks = parts.count * queries;
-  const Scratch records =
+  const Scratch partials =
       launch.reserve(tasks * (shape.value_features + 2) * size_of(Dtype::Float32));
   launch.dispatches.push_back(
       for_each_group(ceil_divide(tasks * parameters::lanes, attention_threads), attention_threads,
-                     {"attention_decode.metal", "attend_parts", operands.template_arguments},
-                     joined(operands.arguments, {records, bytes_of(parts)})));
-  launch.dispatches.push_back(
-      for_each_worker(queries * shape.value_features,
-                      {"attention_decode.metal", "merge_parts", {operands.template_arguments[0]}},
-                      {records, Output{0}, Output{1}, bytes_of(shape), bytes_of(parts)}));
+                     {"attention_decode.metal", "attention_decode", operands.template_arguments},
+                     joined(operands.arguments, {partials, bytes_of(parts)})));
+  launch.dispatches.push_back(for_each_worker(
+      queries * shape.value_features,
+      {"attention_decode.metal", "attention_decode_merge", {operands.template_arguments[0]}},
+      {partials, Output{0}, Output{1}, bytes_of(shape), bytes_of(parts)}));
   return launch;
 }
 
@@ -121,7 +121,7 @@ Launch lower_composite(const Attention& spec, const KernelLayouts& layouts) {
   const Operands operands = operands_of(spec, layouts, 3);
   if (operands.shape.queries <= few_queries) return decode(operands);
   return {{for_each_group(tiles_of(layouts.inputs[0]), attention_threads,
-                          {"attention.metal", "attend", operands.template_arguments},
+                          {"attention.metal", "attention_forward", operands.template_arguments},
                           joined(operands.arguments, {Output{0}, Output{1}}))},
           0,
           multiply_adds_of(operands.shape, 2)};
@@ -132,7 +132,7 @@ Launch lower_composite(const AttentionBackward& spec, const KernelLayouts& layou
   Launch launch{{}, 0, multiply_adds_of(operands.shape, 7)};
   const Scratch terms = launch.reserve(element_count(layouts.inputs[3].shape) *
                                        std::int64_t{sizeof(parameters::QueryTerms)});
-  const parameters::Renormalising given{
+  const parameters::QueryTermParams given{
       steps_of(layouts.inputs[3]), steps_of(layouts.inputs[4]), steps_of(layouts.inputs[5]),
       AttentionBackward::largest_trusted_logsumexp, spec.delta_is_mean};
   const auto add = [&](const char* name, const Layout& rows, const std::vector<Argument>& own) {
@@ -142,11 +142,10 @@ Launch lower_composite(const AttentionBackward& spec, const KernelLayouts& layou
                        joined(operands.arguments, own)));
   };
   const Bytes steps = bytes_of(steps_of(layouts.inputs[5]));
-  add("find_query_terms", layouts.inputs[0],
+  add("attention_backward_prepare", layouts.inputs[0],
       {Input{3}, Input{4}, Input{5}, terms, bytes_of(given)});
-  add("pull_back_to_queries", layouts.inputs[0], {terms, Input{5}, steps, Output{0}});
-  add("pull_back_to_keys_and_values", layouts.inputs[1],
-      {terms, Input{5}, steps, Output{1}, Output{2}});
+  add("attention_backward_dq", layouts.inputs[0], {terms, Input{5}, steps, Output{0}});
+  add("attention_backward_dkdv", layouts.inputs[1], {terms, Input{5}, steps, Output{1}, Output{2}});
   launch.dispatches.back().is_independent = true;
   return launch;
 }

@@ -9,11 +9,11 @@ namespace plait::metal {
 Launch lower_composite(const RepairConvolution& spec, const KernelLayouts& layouts) {
   const Layout& result = layouts.outputs[0];
   const ConvolutionGeometry geometry = geometry_of(spec, layouts);
-  parameters::Convolving shape{element_count(result.shape),
-                               geometry.channels,
-                               geometry.signal_step,
-                               geometry.weight_step,
-                               {}};
+  parameters::ConvolutionParams shape{element_count(result.shape),
+                                      geometry.channels,
+                                      geometry.signal_step,
+                                      geometry.weight_step,
+                                      {}};
   for (std::size_t index = 0; index < geometry.axes.size(); ++index) {
     const ConvolutionGeometry::Axis& axis = geometry.axes[index];
     shape.axes[index] = {axis.inputs, axis.taps,        axis.start,      axis.dilation,

@@ -10,7 +10,7 @@ namespace plait::metal {
 namespace {
 
 using parameters::Dyadic;
-using parameters::Progression;
+using parameters::IotaParams;
 
 bool is_whole(const Scalar& scalar) {
   return std::visit([]<class T>(T) { return std::is_integral_v<T>; }, scalar.number());
@@ -32,7 +32,7 @@ float unbounded_part(double number) {
 
 Launch lower(const Iota& spec, const KernelLayouts& /*layouts*/) {
   if (is_integer(spec.dtype) && is_whole(spec.start) && is_whole(spec.step)) {
-    const Progression numbers{
+    const IotaParams numbers{
         spec.length, {spec.start.to_int64(), 0}, {spec.step.to_int64(), 0}, 0, 0};
     return {
         {for_each_thread(spec.length, {"iota.metal", "iota_whole", {msl_type(bits_of(spec.dtype))}},
@@ -40,8 +40,8 @@ Launch lower(const Iota& spec, const KernelLayouts& /*layouts*/) {
   }
   const double start = spec.start.to_double();
   const double step = spec.step.to_double();
-  const Progression numbers{spec.length, finite_part(start), finite_part(step),
-                            unbounded_part(start), unbounded_part(step)};
+  const IotaParams numbers{spec.length, finite_part(start), finite_part(step),
+                           unbounded_part(start), unbounded_part(step)};
   const std::string type = msl_type(spec.dtype);
   const std::string narrowing =
       text(is_integer(spec.dtype) ? "Truncation<" : "Rounding<", type, ">");

@@ -12,7 +12,7 @@ namespace {
 /// Up to this many updates along the axis, comparing each pair is cheaper than a sort.
 constexpr std::int64_t longest_unsorted = 64;
 
-Strides still_along(int axis, Strides strides) {
+Strides without_stride(int axis, Strides strides) {
   strides[axis] = 0;
   return strides;
 }
@@ -71,7 +71,7 @@ Launch lower(const CheckIndex& spec, const KernelLayouts& layouts) {
 Launch lower(const Gather& spec, const KernelLayouts& layouts) {
   const Layout& table = layouts.inputs[0];
   const Layout& positions = layouts.inputs[1];
-  const Loops loops(positions.shape, {still_along(spec.axis, table.strides), positions.strides});
+  const Loops loops(positions.shape, {without_stride(spec.axis, table.strides), positions.strides});
   const parameters::GatherShape shape{loops.size(), table.strides[spec.axis]};
   return {{for_each_thread(shape.count,
                            {"gather.metal", "gather_elements", {msl_type(bits_of(table.dtype))}},
@@ -91,21 +91,22 @@ Launch lower(const Scatter& spec, const KernelLayouts& layouts) {
   const Order order = length > longest_unsorted ? sort_positions(positions, axis, launch)
                                                 : Order{launch.reserve(0), ranks};
   ranks[axis] = 1;
-  const Loops loops(updates.shape,
-                    {still_along(axis, table.strides), still_along(axis, positions.strides),
-                     still_along(axis, updates.strides), still_along(axis, order.strides), ranks});
+  const Loops loops(
+      updates.shape,
+      {without_stride(axis, table.strides), without_stride(axis, positions.strides),
+       without_stride(axis, updates.strides), without_stride(axis, order.strides), ranks});
   const parameters::ScatterShape shape{loops.size(),
                                        length,
                                        table.strides[axis],
                                        positions.strides[axis],
                                        updates.strides[axis],
                                        order.strides[axis],
-                                       static_cast<parameters::Scattering>(spec.mode)};
+                                       static_cast<parameters::ScatterOp>(spec.mode)};
   const bool assigns = spec.mode == ScatterMode::Assign;
   Shader shader{"scatter.metal",
                 "scatter_elements",
                 {msl_type(assigns ? bits_of(table.dtype) : table.dtype),
-                 assigns ? "Assigning" : "Combining"}};
+                 assigns ? "ScatterAssign" : "ScatterCombine"}};
   launch.dispatches.push_back(for_each_thread(
       shape.count, std::move(shader),
       {Input{0}, Input{1}, order.start, Output{0}, bytes_of(shape), loops.table()}));

@@ -118,10 +118,10 @@ Launch lower(const CheckIndex& spec, const KernelLayouts& layouts);
 
 /// What the kernel of a CheckIndex found. "check_index.metal" has the same struct.
 struct IndexReport {
-  static constexpr std::uint32_t nobody = 0xFFFFFFFF;
+  static constexpr std::uint32_t no_thread = 0xFFFFFFFF;
 
-  std::uint32_t first_finder = nobody;  ///< The lowest thread that met a bad index.
-  std::uint64_t index = 0;              ///< The bits of the first bad one, widened.
+  std::uint32_t first_bad_thread = no_thread;  ///< The lowest thread that met a bad index.
+  std::uint64_t index = 0;                     ///< The bits of the first bad one, widened.
   std::int64_t element = 0;
 };
 

@@ -16,8 +16,8 @@
 namespace plait::metal {
 namespace {
 
-using parameters::Combining;
 using parameters::Parts;
+using parameters::ReduceOp;
 
 /// Enough to fill the largest Apple GPU several times over.
 constexpr std::int64_t wanted_threads = 1 << 16;
@@ -28,13 +28,13 @@ constexpr std::int64_t most_terms = 256;
 /// A thread of a scan has neighbouring terms, so a simdgroup's stay within 4 KB of cache.
 constexpr std::int64_t most_scanned_terms = 16;
 
-Combining combining_of(Combiner combiner) {
+ReduceOp reduce_op_of(Combiner combiner) {
   switch (combiner) {
-    case Combiner::Sum: return Combining::Sum;
-    case Combiner::Product: return Combining::Product;
-    case Combiner::Max: return Combining::Max;
-    case Combiner::Min: return Combining::Min;
-    default: return Combining::LogAddExp;
+    case Combiner::Sum: return ReduceOp::Sum;
+    case Combiner::Product: return ReduceOp::Product;
+    case Combiner::Max: return ReduceOp::Max;
+    case Combiner::Min: return ReduceOp::Min;
+    default: return ReduceOp::LogAddExp;
   }
 }
 
@@ -75,7 +75,7 @@ Lines lines_of(std::span<const Layout> operands, const Axes& axes) {
 }
 
 /// Neighbouring threads read neighbouring memory: along one line, or else across several.
-Parts parts_of(const Lines& lines, Combining combining, std::int64_t term_limit = most_terms) {
+Parts parts_of(const Lines& lines, ReduceOp op, std::int64_t term_limit = most_terms) {
   const Loops::Loop& across = lines.kept.innermost();
   const std::int64_t across_step = std::abs(across.strides[lines.leader]);
   const std::int64_t along_step = std::abs(lines.reduced.innermost().strides[lines.leader]);
@@ -91,7 +91,7 @@ Parts parts_of(const Lines& lines, Combining combining, std::int64_t term_limit 
   const std::int64_t part_length =
       std::clamp<std::int64_t>(length, 1, teams.size * std::min(terms, term_limit));
   teams.tasks *= std::max<std::int64_t>(ceil_divide(length, part_length), 1);
-  return {teams, count, length, part_length, 0, combining};
+  return {teams, count, length, part_length, 0, op};
 }
 
 std::int64_t count_of(const Parts& parts) { return parts.teams.tasks / parts.lines; }
@@ -107,7 +107,7 @@ Dispatch pass_over(const Lines& lines, const Parts& parts, Shader shader,
 /// The passes of one of the kernels in "reduce.metal", which end in the launch's first output.
 struct Passes {
   std::string kernel;
-  Combining combining;
+  ReduceOp op;
   Element total;
   Element result;
 
@@ -115,7 +115,7 @@ struct Passes {
   template <class ShaderFor>
   void add_first(Launch& launch, const Lines& lines, std::vector<Argument> inputs,
                  const ShaderFor& shader_for) const {
-    const Parts parts = parts_of(lines, combining);
+    const Parts parts = parts_of(lines, op);
     const bool is_last = count_of(parts) == 1;
     const Argument totals =
         is_last ? Argument(Output{0}) : launch.reserve(parts.teams.tasks * total.size);
@@ -132,7 +132,7 @@ struct Passes {
 };
 
 Passes reduction_to(Dtype dtype, Combiner combiner) {
-  return {"reduce", combining_of(combiner), total_of(dtype), element_of(dtype)};
+  return {"reduce", reduce_op_of(combiner), total_of(dtype), element_of(dtype)};
 }
 
 /// A scan's operand: where it is, and its strides along the axes of the scanned shape.
@@ -150,7 +150,7 @@ void add_scan(Launch& launch, const Cumulative& spec, const Shape& shape, Dtype 
   const Axes others = axes_except(shape, {spec.axis});
   const Lines lines{Loops(shape, {input.strides}, others),
                     Loops(shape, {input.strides}, {spec.axis})};
-  Parts parts = parts_of(lines, combining_of(spec.combiner), most_scanned_terms);
+  Parts parts = parts_of(lines, reduce_op_of(spec.combiner), most_scanned_terms);
   parts.origin = spec.reverse ? 1 - parts.length : 0;
 
   const Element total = total_of(dtype);
@@ -164,10 +164,10 @@ void add_scan(Launch& launch, const Cumulative& spec, const Shape& shape, Dtype 
     add_scan(launch, {spec.combiner, 0, false}, {count_of(parts), parts.lines},
              is_half(dtype) ? Dtype::Float32 : dtype, {totals, strides}, {carries, strides});
   }
-  const parameters::Scanning scanning{parts, input.strides[spec.axis], output.strides[spec.axis]};
+  const parameters::ScanParams params{parts, input.strides[spec.axis], output.strides[spec.axis]};
   launch.dispatches.push_back(
       for_each_team(parts.teams, {"scan.metal", "scan", {msl_type(dtype), total.name}},
-                    {input.argument, carries, output.argument, bytes_of(scanning),
+                    {input.argument, carries, output.argument, bytes_of(params),
                      Loops(shape, {input.strides, output.strides}, others).table()}));
 }
 
@@ -182,7 +182,7 @@ std::string fused_source(const Expression& expression, std::size_t inputs) {
   kernel += R"(,
     uint2 group [[threadgroup_position_in_grid]], uint simdgroup [[simdgroup_index_in_threadgroup]],
     uint lane [[thread_index_in_simdgroup]]) {
-  threadgroup Wide<Out> exchange[team_threads];
+  threadgroup Wide<Out> exchange[threads_per_group];
 )";
   kernel += text("  reduce_terms<", inputs, ">(worker_at(group, simdgroup, lane), mapped_terms(",
                  expression.inputs, "), totals, parts, kept, reduced, exchange);\n}\n");
@@ -219,7 +219,7 @@ Launch lower(const MapReduce& spec, const KernelLayouts& layouts) {
 
 Launch lower(const ArgReduce& spec, const KernelLayouts& layouts) {
   const Element candidate{"Candidate", sizeof(parameters::Candidate)};
-  const Passes passes{"arg_reduce", combining_of(spec.combiner), candidate,
+  const Passes passes{"arg_reduce", reduce_op_of(spec.combiner), candidate,
                       element_of(Dtype::UInt32)};
   Launch launch;
   passes.add(launch, lines_of(layouts.inputs, {spec.axis}), Input{0},

@@ -59,22 +59,22 @@ Launch lower_composite(const LogSumExp& /*spec*/, const KernelLayouts& layouts) 
 
 Launch lower_composite(const Norm& spec, const KernelLayouts& layouts) {
   const std::size_t inputs = layouts.inputs.size();
-  const parameters::Normalising norm{spec.epsilon, spec.centred, inputs > 1, inputs > 2};
+  const parameters::NormParams norm{spec.epsilon, spec.centred, inputs > 1, inputs > 2};
   return over_rows(layouts, row_length(layouts),
                    {"norms.metal", "norm_forward", {row_type(layouts)}}, 3, bytes_of(norm));
 }
 
 Launch lower_composite(const NormBackward& spec, const KernelLayouts& layouts) {
-  const parameters::Normalising norm{spec.norm.epsilon, spec.norm.centred,
-                                     layouts.inputs.size() > 2, false};
+  const parameters::NormParams norm{spec.norm.epsilon, spec.norm.centred, layouts.inputs.size() > 2,
+                                    false};
   return over_rows(layouts, row_length(layouts),
                    {"norms.metal", "norm_backward", {row_type(layouts)}}, 3, bytes_of(norm));
 }
 
 Launch lower_composite(const Rotate& spec, const KernelLayouts& layouts) {
-  const parameters::Turning turning{layouts.inputs[1].shape.back(), spec.interleaved};
+  const parameters::RopeParams rope{layouts.inputs[1].shape.back(), spec.interleaved};
   return over_rows(layouts, row_length(layouts),
-                   {"rope.metal", "rotate_pairs", {row_type(layouts)}}, 3, bytes_of(turning));
+                   {"rope.metal", "rotate_pairs", {row_type(layouts)}}, 3, bytes_of(rope));
 }
 
 Launch lower_composite(const Dequantize& spec, const KernelLayouts& layouts) {

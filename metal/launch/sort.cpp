@@ -37,23 +37,24 @@ Launch lower(const ArgSort& spec, const KernelLayouts& layouts) {
   const Loops scratch_loops(input.shape, {input.strides, scratch_strides},
                             axes_except(input.shape, {spec.axis}));
   const auto results = [&](std::int64_t width, bool is_last) -> std::vector<Argument> {
-    const parameters::Sorting sorting{lines, length, width, input.strides[spec.axis],
-                                      is_last ? output.strides[spec.axis] : 1};
-    return {keys[1], is_last ? Argument(Output{0}) : positions[1], bytes_of(sorting),
+    const parameters::SortParams params{lines, length, width, input.strides[spec.axis],
+                                        is_last ? output.strides[spec.axis] : 1};
+    return {keys[1], is_last ? Argument(Output{0}) : positions[1], bytes_of(params),
             (is_last ? loops : scratch_loops).table()};
   };
 
   std::int64_t width =
       std::bit_ceil(static_cast<std::uint32_t>(std::min<std::int64_t>(length, sort_block)));
-  launch.dispatches.push_back(for_each_group(
-      ceil_divide(lines * ceil_divide(length, width), sort_block / width), parameters::team_threads,
-      {"sort.metal", "sort_blocks", {msl_type(input.dtype), msl_type(key)}},
-      joined<Argument>({Input{0}}, results(width, width >= length))));
+  launch.dispatches.push_back(
+      for_each_group(ceil_divide(lines * ceil_divide(length, width), sort_block / width),
+                     parameters::threads_per_group,
+                     {"sort.metal", "sort_blocks", {msl_type(input.dtype), msl_type(key)}},
+                     joined<Argument>({Input{0}}, results(width, width >= length))));
   for (; width < length; width *= 2) {
     std::swap(keys[0], keys[1]);
     std::swap(positions[0], positions[1]);
     launch.dispatches.push_back(for_each_worker(
-        lines * length, {"sort.metal", "merge_stretches", {msl_type(key)}},
+        lines * length, {"sort.metal", "merge_runs", {msl_type(key)}},
         joined<Argument>({keys[0], positions[0]}, results(width, 2 * width >= length))));
   }
   return launch;

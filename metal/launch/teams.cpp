@@ -9,7 +9,7 @@
 
 namespace plait::metal {
 
-using parameters::team_threads;
+using parameters::threads_per_group;
 
 Dispatch for_each_group(std::int64_t count, std::int64_t threads, Shader shader,
                         std::vector<Argument> arguments) {
@@ -21,7 +21,7 @@ Dispatch for_each_group(std::int64_t count, std::int64_t threads, Shader shader,
 }
 
 Dispatch for_each_worker(std::int64_t count, Shader shader, std::vector<Argument> arguments) {
-  return for_each_group(ceil_divide(count, team_threads), team_threads, std::move(shader),
+  return for_each_group(ceil_divide(count, threads_per_group), threads_per_group, std::move(shader),
                         std::move(arguments));
 }
 
@@ -33,7 +33,7 @@ Dispatch for_each_team(const parameters::Teams& teams, Shader shader,
 parameters::Teams teams_for(std::int64_t tasks, std::int64_t length, std::int64_t share,
                             std::uint32_t spacing) {
   const auto wanted =
-      std::clamp<std::int64_t>(ceil_divide(length, share), 1, team_threads / spacing);
+      std::clamp<std::int64_t>(ceil_divide(length, share), 1, threads_per_group / spacing);
   return {tasks, std::bit_ceil(static_cast<std::uint32_t>(wanted)), spacing};
 }
 

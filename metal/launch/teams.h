@@ -13,7 +13,7 @@ namespace plait::metal {
 Dispatch for_each_group(std::int64_t count, std::int64_t threads, Shader shader,
                         std::vector<Argument> arguments);
 
-/// At least `count` threads, in groups of `team_threads`.
+/// At least `count` threads, in groups of `threads_per_group`.
 Dispatch for_each_worker(std::int64_t count, Shader shader, std::vector<Argument> arguments);
 
 Dispatch for_each_team(const parameters::Teams& teams, Shader shader,

@@ -58,8 +58,8 @@ Binding CommittedWork::new_report(const CheckIndex& check, Dtype dtype) {
 void CommittedWork::wait_for_checks() {
   while (buffers_with_checks_ > 0) wait_for_oldest();
   const auto is_bad = [&](std::size_t index) {
-    return static_cast<const IndexReport*>(reports_->contents())[index].first_finder !=
-           IndexReport::nobody;
+    return static_cast<const IndexReport*>(reports_->contents())[index].first_bad_thread !=
+           IndexReport::no_thread;
   };
   for (std::size_t index = 0; index < checks_.size(); ++index) {
     if (failure_ || is_bad(index)) wait();
@@ -80,7 +80,7 @@ void CommittedWork::wait() {
   }
   for (std::size_t index = 0; index < checks.size(); ++index) {
     const IndexReport& report = static_cast<const IndexReport*>(reports_->contents())[index];
-    if (report.first_finder == IndexReport::nobody) continue;
+    if (report.first_bad_thread == IndexReport::no_thread) continue;
     report_bad_index(checks[index].spec,
                      is_unsigned(checks[index].dtype)
                          ? std::to_string(report.index)

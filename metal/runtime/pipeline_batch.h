@@ -16,8 +16,8 @@
 namespace plait::metal {
 
 /// The kernels that a thread prepares, until one of them runs, form a batch: in effect, a plan's.
-/// The first to run has all their shaders compiled side by side, so a shader that
-/// Metal refuses stops the plan before the GPU has written anything.
+/// The first to run has all their shaders compiled in parallel, so a shader that Metal refuses
+/// stops the plan before the GPU has written anything.
 class PipelineBatch {
  public:
   /// A kernel's part of a batch.

@@ -90,22 +90,22 @@ Pipeline compile(const Shader& shader) {
 }
 
 /// A pipeline that is to be made, and where to put it.
-struct Order {
+struct CompileJob {
   const Shader* shader;
   Pipeline* pipeline;
 };
 
-void compile_side_by_side(const std::vector<Order>& orders) {
+void compile_in_parallel(const std::vector<CompileJob>& jobs) {
   std::atomic<std::size_t> next = 0;
   const auto work = [&] {
-    for (std::size_t index = next++; index < orders.size(); index = next++) {
+    for (std::size_t index = next++; index < jobs.size(); index = next++) {
       const AutoreleaseScope scope;
-      const auto& [shader, pipeline] = orders[index];
+      const auto& [shader, pipeline] = jobs[index];
       cache().add(key_of(*shader), *pipeline = compile(*shader));
     }
   };
   const std::size_t threads =
-      std::min<std::size_t>(orders.size(), std::thread::hardware_concurrency());
+      std::min<std::size_t>(jobs.size(), std::thread::hardware_concurrency());
   std::vector<std::future<void>> others;
   while (others.size() + 1 < threads) others.push_back(std::async(std::launch::async, work));
   work();
@@ -118,7 +118,7 @@ std::vector<Pipeline> pipelines_of(std::span<const Shader> shaders) {
   const AutoreleaseScope scope;
   std::map<std::string, Pipeline> by_key;
   std::vector<const Pipeline*> wanted;
-  std::vector<Order> missing;
+  std::vector<CompileJob> missing;
   for (const Shader& shader : shaders) {
     const auto [entry, is_new] = by_key.try_emplace(key_of(shader));
     wanted.push_back(&entry->second);
@@ -126,7 +126,7 @@ std::vector<Pipeline> pipelines_of(std::span<const Shader> shaders) {
     entry->second = cache().find(entry->first);
     if (!entry->second) missing.push_back({&shader, &entry->second});
   }
-  compile_side_by_side(missing);
+  compile_in_parallel(missing);
 
   std::vector<Pipeline> pipelines;
   pipelines.reserve(wanted.size());

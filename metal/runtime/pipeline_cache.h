@@ -11,8 +11,8 @@ namespace plait::metal {
 
 using Pipeline = Owned<MTL::ComputePipelineState>;
 
-/// The pipeline of each shader. Those not in the cache are compiled side by side, each in a
-/// library of its own. Throws std::runtime_error, with what the compiler said, if it refuses one.
+/// The pipeline of each shader. Those not in the cache are compiled in parallel, each in a library
+/// of its own. Throws std::runtime_error, with what the compiler said, if it refuses one.
 std::vector<Pipeline> pipelines_of(std::span<const Shader> shaders);
 
 }  // namespace plait::metal
