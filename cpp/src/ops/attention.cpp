@@ -18,7 +18,7 @@ namespace plait::fast {
 namespace {
 
 constexpr std::string_view operation = "scaled_dot_product_attention";
-constexpr double hidden = -std::numeric_limits<double>::infinity();
+constexpr double masked_score = -std::numeric_limits<double>::infinity();
 
 /// (queries, keys): true where the key is in the query's window.
 Array within_window(std::int64_t queries, std::int64_t keys, std::int64_t window) {
@@ -57,15 +57,15 @@ class Heads {
   Array scores() const {
     Array result = times(queries_ * spec_.scale, swapaxes(keys_, 2, 3));
     if (mask_) {
-      result = mask_->dtype() == Dtype::Bool ? where(*mask_, result, hidden)
+      result = mask_->dtype() == Dtype::Bool ? where(*mask_, result, masked_score)
                                              : result + astype(*mask_, result.dtype());
     }
     const std::int64_t rows = result.shape(2);
     const std::int64_t columns = result.shape(3);
     if (spec_.window > 0)
-      result = where(within_window(rows, columns, spec_.window), result, hidden);
+      result = where(within_window(rows, columns, spec_.window), result, masked_score);
     if (!spec_.causal) return result;
-    return where(tri(rows, columns, columns - rows, Dtype::Bool), result, hidden);
+    return where(tri(rows, columns, columns - rows, Dtype::Bool), result, masked_score);
   }
 
  private:
@@ -83,7 +83,9 @@ class Heads {
 };
 
 /// Zero for a query that sees no key, so that subtracting it from a hidden score gives no NaN.
-Array as_shift(const Array& level) { return where(equal(level, hidden), 0, level); }
+Array finite_shift(const Array& logsumexp) {
+  return where(equal(logsumexp, masked_score), 0, logsumexp);
+}
 
 struct Weights {
   Array probabilities;
@@ -92,9 +94,9 @@ struct Weights {
 
 Weights weights_of(const Array& scores) {
   const Array largest = stop_gradient(max(scores, -1, true));
-  const Array powers = exp(scores - as_shift(largest));
-  const Array total = where(equal(largest, hidden), 1, sum(powers, -1, true));
-  return {powers / total, log(total) + largest};
+  const Array exponentials = exp(scores - finite_shift(largest));
+  const Array total = where(equal(largest, masked_score), 1, sum(exponentials, -1, true));
+  return {exponentials / total, log(total) + largest};
 }
 
 Arrays attention_body(const Attention& spec, const Arrays& inputs) {
@@ -112,9 +114,11 @@ struct ScoreTerms {
 /// `inputs` are those of AttentionBackward.
 ScoreTerms score_terms(const AttentionBackward& spec, const Heads& heads, const Arrays& inputs) {
   const Array probabilities = weights_of(heads.scores()).probabilities;
-  const Array gains = heads.times(widened(inputs[5]), swapaxes(heads.values(), 2, 3));
-  const Array delta = spec.delta_is_mean ? sum(probabilities * gains, -1, true) : inputs[4];
-  return {probabilities, probabilities * (gains - delta)};
+  const Array probability_cotangent =
+      heads.times(widened(inputs[5]), swapaxes(heads.values(), 2, 3));
+  const Array delta =
+      spec.delta_is_mean ? sum(probabilities * probability_cotangent, -1, true) : inputs[4];
+  return {probabilities, probabilities * (probability_cotangent - delta)};
 }
 
 Arrays attention_backward_body(const AttentionBackward& spec, const Arrays& inputs) {
@@ -203,31 +207,32 @@ std::optional<Array> mask_array(const AttentionMask& mask, const Shape& scores, 
   return array->dtype() == Dtype::Bool ? *array : astype(*array, working_dtype(dtype));
 }
 
-/// The window as the spec has it.
+/// The window for the spec: 0 if there is none, or if it hides no key.
 std::int64_t checked_window(std::optional<std::int64_t> window, const Shape& scores) {
   if (window && *window <= 0) fail(operation, "the window size must be positive, not ", *window);
   return window && *window < std::max(scores[2], scores[3]) ? *window : 0;
 }
 
-/// Lowers each row of an additive mask so that its largest bias is zero, and returns by how much.
-/// Beside a bias such as -1e9 on every key, the scores would keep none of their digits.
-Array level_rows(Array& mask, const Shape& scores, std::int64_t window) {
+/// Subtracts from each row of an additive mask its largest bias, and returns that maximum. Beside a
+/// bias such as -1e9 on every key, the scores would keep none of their digits.
+Array subtract_row_max(Array& mask, const Shape& scores, std::int64_t window) {
   // Only the biases in a query's window count, but a row that all queries share stays one row.
   if (window > 0 && mask.ndim() > 1 && mask.shape(-2) == scores[2]) {
-    mask = where(within_window(scores[2], scores[3], window), mask, hidden);
+    mask = where(within_window(scores[2], scores[3], window), mask, masked_score);
   }
-  Array lowered_by = as_shift(stop_gradient(max(atleast_1d(mask), -1, true)));
-  mask = mask - lowered_by;
-  return lowered_by;
+  Array mask_max = finite_shift(stop_gradient(max(atleast_1d(mask), -1, true)));
+  mask = mask - mask_max;
+  return mask_max;
 }
 
 /// A sink takes its share of the weight from all keys alike.
-Array with_sinks(const Array& result, const Array& level, const Array& sinks) {
+Array with_sinks(const Array& result, const Array& logsumexp, const Array& sinks) {
   if (sinks.shape() != Shape{result.shape(1)}) {
     fail(operation, "needs one sink for each of ", result.shape(1), " heads, but got the shape ",
          to_string(sinks.shape()));
   }
-  const Array kept = sigmoid(as_shift(level) - expand_dims(astype(sinks, level.dtype()), {1, 2}));
+  const Array kept =
+      sigmoid(finite_shift(logsumexp) - expand_dims(astype(sinks, logsumexp.dtype()), {1, 2}));
   return astype(result * kept, result.dtype());
 }
 
@@ -236,9 +241,10 @@ Array with_sinks(const Array& result, const Array& level, const Array& sinks) {
 Arrays attend(const Attention& spec, const Arrays& inputs) {
   const Array& queries = inputs[0];
   const ArrayType result{with_extent(queries.shape(), 3, inputs[2].shape(3)), queries.dtype()};
-  const ArrayType level{with_extent(queries.shape(), 3, 1), working_dtype(queries.dtype())};
+  const ArrayType logsumexp{with_extent(queries.shape(), 3, 1), working_dtype(queries.dtype())};
   if (inputs[2].size() == 0 || element_count(result.shape) == 0) {
-    return {zeros(result.shape, result.dtype), full(level.shape, hidden, level.dtype)};
+    return {zeros(result.shape, result.dtype),
+            full(logsumexp.shape, masked_score, logsumexp.dtype)};
   }
   if (queries.size() == 0) return attention_body(spec, inputs);
   auto rules = std::make_shared<const CompositeRules>(CompositeRules{
@@ -248,7 +254,7 @@ Arrays attend(const Attention& spec, const Arrays& inputs) {
       .vjp = [spec](const VjpArguments& given) { return attention_vjp(spec, given); },
       .vmap = [spec](const std::vector<Batched>& all) { return as_one_batch(attend, spec, all); },
   });
-  return emit_all(Composite{std::move(rules), {result, level}}, inputs);
+  return emit_all(Composite{std::move(rules), {result, logsumexp}}, inputs);
 }
 
 Arrays attend_backward(const AttentionBackward& spec, const Arrays& inputs) {
@@ -274,10 +280,10 @@ Array scaled_dot_product_attention(const Array& queries, const Array& keys, cons
   Arrays inputs{astype(queries, dtype), astype(keys, dtype), astype(values, dtype)};
   const Shape scores = with_extent(queries.shape(), 3, keys.shape(2));
   const std::int64_t window = checked_window(options.window, scores);
-  std::optional<Array> lowered_by;
+  std::optional<Array> mask_max;
   if (auto array = mask_array(mask, scores, dtype)) {
     if (array->dtype() != Dtype::Bool && array->size() > 0) {
-      lowered_by = level_rows(*array, scores, window);
+      mask_max = subtract_row_max(*array, scores, window);
     }
     inputs.push_back(broadcast_to(*array, scores));
   }
@@ -285,7 +291,7 @@ Array scaled_dot_product_attention(const Array& queries, const Array& keys, cons
   Attention spec{static_cast<float>(scale),
                  std::holds_alternative<Causal>(mask) && queries.shape(2) > 1, window};
   if (dtype == Dtype::Float64) {
-    // The spec has no room for all the digits of the scale.
+    // The spec holds the scale as a float, which would lose digits.
     inputs[0] = inputs[0] * scale;
     spec.scale = 1;
   }
@@ -295,7 +301,7 @@ Array scaled_dot_product_attention(const Array& queries, const Array& keys, cons
   }
   const Arrays results = attend(spec, inputs);
   if (!options.sinks) return results[0];
-  return with_sinks(results[0], lowered_by ? results[1] + *lowered_by : results[1], *options.sinks);
+  return with_sinks(results[0], mask_max ? results[1] + *mask_max : results[1], *options.sinks);
 }
 
 }  // namespace plait::fast

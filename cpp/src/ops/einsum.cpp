@@ -64,7 +64,7 @@ Labelled contract(const EinsumEquation& equation, const Labelled& first, const L
                   const Labels& kept) {
   const Labelled left = summed_down_to(first, joined(kept, second.labels));
   const Labelled right = summed_down_to(second, joined(kept, first.labels));
-  // Following the larger factor's order spares it a copy.
+  // Following the larger operand's order spares it a copy.
   const Labels shared = left.array.size() >= right.array.size() ? among(left.labels, right.labels)
                                                                 : among(right.labels, left.labels);
   const Labels batch = among(shared, kept);

@@ -94,7 +94,7 @@ Array complex_logaddexp(const Array& a, const Array& b) {
 }
 
 /// A comparison in which one side is an integer beyond every value that the other can hold.
-Array foregone_comparison(ElementOp op, const Operand& a, const Operand& b) {
+Array constant_comparison(ElementOp op, const Operand& a, const Operand& b) {
   const bool is_less = a.scalar() != nullptr ? a.scalar()->to_double() < 0  //
                                              : b.scalar()->to_double() > 0;
   const bool holds = op == ElementOp::NotEqual || (op != ElementOp::Equal && is_less);
@@ -113,7 +113,7 @@ Array apply(ElementOp op, const Operand& a, const Operand& b) {
   }
   const Dtype dtype = kernel_dtype(op, promoted);
   if (info.result == ResultKind::Boolean && (overflows(a, dtype) || overflows(b, dtype))) {
-    return foregone_comparison(op, a, b);
+    return constant_comparison(op, a, b);
   }
   const Shape shape = common_shape(info.name, a.shape(), b.shape());
   const Array result = emit_map(op, {broadcast_to(cast_operand(info.name, a, dtype), shape),

@@ -65,7 +65,8 @@ Array block_sparse_body(const Arrays& inputs, std::int64_t size) {
   return index(padded, {Ellipsis{}, Range{0, a.shape(1)}, Range{0, b.shape(2)}});
 }
 
-/// The gradients are such products too. Derived from the body, they would hold every term.
+/// The gradients are such products too. If they were derived from the body, they would hold every
+/// term in memory.
 Array block_sparse_product(const Arrays& inputs, std::int64_t size) {
   const auto vjp = [size](const VjpArguments& given) {
     const auto swapped = [&](std::size_t input) { return swapaxes(given.inputs[input], 1, 2); };

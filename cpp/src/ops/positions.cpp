@@ -18,8 +18,8 @@
 namespace plait {
 namespace {
 
-/// Whether it only shows elements of its first input, perhaps as other integers.
-bool shows_input(const Operation& operation) {
+/// Whether it is a view of its first input, or a cast of integers.
+bool is_view_or_integer_cast(const Operation& operation) {
   if (const auto* map = std::get_if<Map>(&operation.primitive)) {
     return map->op == ElementOp::Cast && is_integer(operation.inputs[0].dtype());
   }
@@ -30,7 +30,7 @@ bool shows_input(const Operation& operation) {
       operation.primitive);
 }
 
-/// The extent of the axis that its result is made of positions on, if it is known to be.
+/// If its result is known to hold positions along an axis, the extent of that axis.
 std::optional<std::int64_t> produced_bound(const Operation& operation) {
   const Primitive& primitive = operation.primitive;
   if (const auto* sort = std::get_if<ArgSort>(&primitive))
@@ -46,7 +46,7 @@ bool is_provably_below(Array source, std::int64_t extent) {
     const auto producer = source.value()->producer();
     if (!producer) return false;
     if (const auto bound = produced_bound(*producer)) return *bound <= extent;
-    if (!shows_input(*producer) && !std::holds_alternative<Gather>(producer->primitive))
+    if (!is_view_or_integer_cast(*producer) && !std::holds_alternative<Gather>(producer->primitive))
       return false;
     // A narrow dtype on the way could turn a position negative.
     if (overflows(extent - 1, source.dtype())) return false;
@@ -55,14 +55,14 @@ bool is_provably_below(Array source, std::int64_t extent) {
   return false;
 }
 
-/// Whether the values can be had with no work to speak of.
-bool is_at_hand(Array source) {
+/// Whether it is evaluated or a literal, or only a view of such an array.
+bool is_cheap_to_read(Array source) {
   if (is_staging() || !is_concrete(source)) return false;
   for (int views = 0; views < most_views_searched; ++views) {
     const auto producer = source.value()->producer();
     if (source.value()->storage() || std::holds_alternative<Literal>(producer->primitive))
       return true;
-    if (!shows_input(*producer)) return false;
+    if (!is_view_or_integer_cast(*producer)) return false;
     source = producer->inputs[0];
   }
   return false;
@@ -79,7 +79,7 @@ Array checked_positions(const Array& indices, CheckIndex check) {
   require_integer(check.operation, check.argument.empty() ? "indices" : check.argument,
                   indices.dtype());
   check.proven = is_provably_below(indices, check.extent);
-  const bool checks_now = !check.proven && is_at_hand(indices);
+  const bool checks_now = !check.proven && is_cheap_to_read(indices);
   Array positions = emit(std::move(check), {indices});
   // Failing now names the caller's line, and leaves no array behind that cannot be evaluated.
   if (checks_now) eval({positions});

@@ -9,7 +9,7 @@
 
 namespace plait {
 
-/// The user's indices as positions. If their values are at hand, a bad one throws here.
+/// The user's indices as positions. If they are already evaluated, a bad one throws here.
 Array checked_positions(const Array& indices, CheckIndex check);
 /// The same, for an axis on which negative indices count from the end.
 Array checked_positions(std::string_view operation, const Array& indices, std::int64_t extent);

@@ -1,4 +1,4 @@
-// Rotary position encoding: the angles in ops, and a composite that turns the features by them.
+// Rotary position encoding: the angles in ops, and a composite that rotates the features by them.
 #include "core/locking.h"
 #include "graph/node.h"
 #include "graph/trace.h"
@@ -11,7 +11,7 @@
 namespace plait::fast {
 namespace {
 
-/// For each pair of features, the positions that it takes to turn by one radian.
+/// For each pair of features, the positions that it takes to rotate by one radian.
 Array periods(std::int64_t dims, std::optional<double> base, const std::optional<Array>& freqs,
               Dtype dtype) {
   if (base && !freqs) return power(*base, arange(0, dims, 2, dtype) / dims);
@@ -35,7 +35,7 @@ Array row_positions(const Array& x, const Operand& offset) {
 }
 
 /// All that the angles depend on, if the offset is a number.
-struct AngleRecipe {
+struct AngleKey {
   std::int64_t dims;
   std::optional<double> base;
   const Value* freqs;
@@ -46,32 +46,32 @@ struct AngleRecipe {
   Dtype dtype;
   Device device;
 
-  bool operator==(const AngleRecipe&) const = default;
+  bool operator==(const AngleKey&) const = default;
 };
 
-/// Every layer of a model turns by the same angles, and only `compile` would notice by itself. So
+/// Every layer of a model rotates by the same angles, and only `compile` would notice by itself. So
 /// a call shares the cosines and sines of the one before it, while some graph still holds them.
-class LatestAngles {
+class AngleCache {
  public:
-  std::optional<Arrays> find(const AngleRecipe& recipe) const {
+  std::optional<Arrays> find(const AngleKey& key) const {
     // A running evaluation may be overwriting tables that only its own operations hold.
     const std::unique_lock turn(evaluation_turns(), std::try_to_lock);
     if (!turn) return {};
     auto cosines = cosines_.lock();
     auto sines = sines_.lock();
-    if (recipe_ != recipe || !cosines || !sines || freqs_.lock().get() != recipe.freqs) return {};
+    if (key_ != key || !cosines || !sines || freqs_.lock().get() != key.freqs) return {};
     return Arrays{Array(std::move(cosines)), Array(std::move(sines))};
   }
 
-  void note(const AngleRecipe& recipe, const std::optional<Array>& freqs, const Arrays& tables) {
-    recipe_ = recipe;
+  void note(const AngleKey& key, const std::optional<Array>& freqs, const Arrays& tables) {
+    key_ = key;
     freqs_ = freqs ? freqs->value() : nullptr;
     cosines_ = tables[0].value();
     sines_ = tables[1].value();
   }
 
  private:
-  std::optional<AngleRecipe> recipe_;
+  std::optional<AngleKey> key_;
   std::weak_ptr<Value> freqs_;  ///< So that another array at the same address is not taken for it.
   std::weak_ptr<Value> cosines_;
   std::weak_ptr<Value> sines_;
@@ -88,19 +88,19 @@ Arrays angle_tables(const Array& x, std::int64_t dims, std::optional<double> bas
   };
   if (offset.scalar() == nullptr || !open_traces().empty()) return make();
 
-  thread_local LatestAngles latest;
-  const AngleRecipe recipe{dims,
-                           base,
-                           freqs ? freqs->value().get() : nullptr,
-                           scale,
-                           *offset.scalar(),
-                           x.shape(-2),
-                           x.ndim(),
-                           dtype,
-                           default_device()};
-  if (auto tables = latest.find(recipe)) return *std::move(tables);
+  thread_local AngleCache latest;
+  const AngleKey key{dims,
+                     base,
+                     freqs ? freqs->value().get() : nullptr,
+                     scale,
+                     *offset.scalar(),
+                     x.shape(-2),
+                     x.ndim(),
+                     dtype,
+                     default_device()};
+  if (auto tables = latest.find(key)) return *std::move(tables);
   Arrays tables = make();
-  latest.note(recipe, freqs, tables);
+  latest.note(key, freqs, tables);
   return tables;
 }
 
@@ -108,10 +108,10 @@ Array rotate(const Rotate& spec, const Array& x, const Array& cosines, const Arr
 
 int partner_axis(const Rotate& spec) { return spec.interleaved ? -1 : -2; }
 
-/// The first and the second features of the pairs that turn, in their working dtype.
+/// The first and the second features of the rotated pairs, in their working dtype.
 Arrays pair_members(const Rotate& spec, const Array& x, std::int64_t pairs) {
-  const Array turning = widened(split_at(x, {2 * pairs}, -1)[0]);
-  return unstack(unflatten(turning, -1, spec.interleaved ? Shape{pairs, 2} : Shape{2, pairs}),
+  const Array features = widened(split_at(x, {2 * pairs}, -1)[0]);
+  return unstack(unflatten(features, -1, spec.interleaved ? Shape{pairs, 2} : Shape{2, pairs}),
                  partner_axis(spec));
 }
 
@@ -121,11 +121,11 @@ Arrays rotate_body(const Rotate& spec, const Arrays& inputs) {
   const Array& sines = inputs[2];
   const std::int64_t pairs = cosines.shape(-1);
   const Arrays members = pair_members(spec, x, pairs);
-  const Array turned =
+  const Array rotated =
       stack({members[0] * cosines - members[1] * sines, members[1] * cosines + members[0] * sines},
             partner_axis(spec));
   return {
-      concatenate({astype(flatten(turned, -2), x.dtype()), split_at(x, {2 * pairs}, -1)[1]}, -1)};
+      concatenate({astype(flatten(rotated, -2), x.dtype()), split_at(x, {2 * pairs}, -1)[1]}, -1)};
 }
 
 /// The negative of a broadcast is left a broadcast, and not written out for every head.
@@ -142,9 +142,9 @@ Derivatives rotate_vjp(const Rotate& spec, const VjpArguments& given) {
   if (given.wanted[1] || given.wanted[2]) {
     const std::int64_t pairs = given.inputs[1].shape(-1);
     const Arrays members = pair_members(spec, given.inputs[0], pairs);
-    const Arrays slopes = pair_members(spec, cotangent, pairs);
-    derivatives[1] = slopes[0] * members[0] + slopes[1] * members[1];
-    derivatives[2] = slopes[1] * members[0] - slopes[0] * members[1];
+    const Arrays cotangents = pair_members(spec, cotangent, pairs);
+    derivatives[1] = cotangents[0] * members[0] + cotangents[1] * members[1];
+    derivatives[2] = cotangents[1] * members[0] - cotangents[0] * members[1];
   }
   return derivatives;
 }

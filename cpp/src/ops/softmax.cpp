@@ -16,15 +16,15 @@ namespace {
 
 using Rules = std::shared_ptr<const CompositeRules>;
 
-/// What is taken from the exponents so that none overflows.
+/// What is subtracted from the exponents so that none overflows.
 Array largest_exponent(const Array& x, const Axes& axes) {
   return stop_gradient(max(real(x), axes, true));
 }
 
 Array softmax_body(const Array& a, const Axes& axes) {
   const Array x = widened(a);
-  const Array powers = exp(x - largest_exponent(x, axes));
-  return astype(powers / sum(powers, axes, true), a.dtype());
+  const Array exponentials = exp(x - largest_exponent(x, axes));
+  return astype(exponentials / sum(exponentials, axes, true), a.dtype());
 }
 
 /// In the working dtype.
@@ -196,7 +196,8 @@ Array fast::cross_entropy(const Array& logits, const Array& targets) {
   require_integer("cross_entropy", "targets", targets.dtype());
   const Array is_ignored = equal(targets, ignored_class);
   const Array classes = where(is_ignored, 0, targets);
-  // A bad class among targets that are at hand is then reported at once, with the caller's line.
+  // A bad class among targets that are already evaluated is then reported at once, with the
+  // caller's line.
   if (!is_staging() && is_concrete(targets) && targets.value()->storage()) eval({classes});
   const Array positions = expand_dims(checked_positions(classes, check), -1);
   const ArrayType type{positions.shape(), working_dtype(logits.dtype())};

@@ -48,7 +48,7 @@ Array slice_axis(const Array& a, int axis, const Range& range) {
   return read_window(a, window);
 }
 
-Array excerpt(const Array& a, const Shape& starts, const Shape& shape) {
+Array padded_slice(const Array& a, const Shape& starts, const Shape& shape) {
   Slice source = whole_window(a.shape());
   Slice target = whole_window(shape);
   for (int axis = 0; axis < a.ndim(); ++axis) {
@@ -63,7 +63,7 @@ Array excerpt(const Array& a, const Shape& starts, const Shape& shape) {
 }
 
 Array resized(const Array& a, int axis, std::int64_t extent) {
-  return excerpt(a, Shape(a.ndim(), 0), with_extent(a.shape(), axis, extent));
+  return padded_slice(a, Shape(a.ndim(), 0), with_extent(a.shape(), axis, extent));
 }
 
 }  // namespace plait

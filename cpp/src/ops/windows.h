@@ -20,7 +20,7 @@ Array write_window(const Array& a, const Slice& window, const Array& update);
 /// `a`, cut down to `range` on one axis.
 Array slice_axis(const Array& a, int axis, const Range& range);
 /// The block of `shape` whose corner is at `starts`, with zeros wherever it lies outside `a`.
-Array excerpt(const Array& a, const Shape& starts, const Shape& shape);
+Array padded_slice(const Array& a, const Shape& starts, const Shape& shape);
 /// Cuts an axis, or pads its end with zeros.
 Array resized(const Array& a, int axis, std::int64_t extent);
 

@@ -100,7 +100,7 @@ bool any_present(const Derivatives& derivatives) {
   return std::ranges::any_of(derivatives, [](const auto& item) { return item.has_value(); });
 }
 
-void walk_back(Tape& tape, const Derivatives& seeds) {
+void backpropagate(Tape& tape, const Derivatives& seeds) {
   const auto is_active = [&](const Array& array) { return tape.is_active(array); };
   for (const auto& operation : tape.operations()) {
     if (std::holds_alternative<StopGradient>(operation->primitive) ||
@@ -135,7 +135,7 @@ Linearized pull_back(const Function& function, const Arrays& inputs,
                      const std::function<Derivatives(const Arrays& outputs)>& seed) {
   Tape tape(function, inputs, wanted);
   const std::uint64_t start = next_serial();
-  walk_back(tape, seed(tape.outputs()));
+  backpropagate(tape, seed(tape.outputs()));
   const auto is_effect = [](const auto& operation) { return communicates(operation->primitive); };
   if (std::ranges::any_of(tape.operations(), is_effect)) {
     refuse_partial_cotangents(tape.operations(), tape.backward_pass(start));
@@ -145,7 +145,7 @@ Linearized pull_back(const Function& function, const Arrays& inputs,
 
 Derivatives pull_back(const Function& function, const VjpArguments& arguments) {
   Tape tape(function, arguments.inputs, arguments.wanted);
-  walk_back(tape, arguments.cotangents);
+  backpropagate(tape, arguments.cotangents);
   return tape.derivatives_of(tape.inputs());
 }
 
@@ -172,11 +172,12 @@ void accumulate(std::optional<Array>& total, const std::optional<Array>& term) {
   if (term) total = total ? *total + *term : *term;
 }
 
-Arrays dense(const Derivatives& derivatives, const Arrays& primals) {
-  return dense(derivatives, primals, std::vector<bool>(primals.size(), true));
+Arrays instantiate_zeros(const Derivatives& derivatives, const Arrays& primals) {
+  return instantiate_zeros(derivatives, primals, std::vector<bool>(primals.size(), true));
 }
 
-Arrays dense(const Derivatives& derivatives, const Arrays& primals, const std::vector<bool>& mask) {
+Arrays instantiate_zeros(const Derivatives& derivatives, const Arrays& primals,
+                         const std::vector<bool>& mask) {
   Arrays arrays;
   for (std::size_t index = 0; index < mask.size(); ++index) {
     if (!mask[index]) continue;

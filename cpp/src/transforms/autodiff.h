@@ -19,7 +19,7 @@ Linearized pull_back(const Function& function, const Arrays& inputs,
                      const std::vector<bool>& wanted,
                      const std::function<Derivatives(const Arrays& outputs)>& seed);
 
-/// Reverse mode through a function that stands for a primitive.
+/// Reverse mode through a primitive's body or surrogate.
 Derivatives pull_back(const Function& function, const VjpArguments& arguments);
 
 /// Forward mode.
@@ -40,18 +40,19 @@ Derivatives jvp_rule(const Primitive& primitive, const JvpArguments& arguments);
 std::optional<Array> times_partial(const Map& map, std::size_t operand, const Arrays& inputs,
                                    const Array& output, const Array& perturbation);
 
-/// For the primitives that combine many elements other than by adding: functions built from
-/// simpler ones that have the same derivatives at the point that gave `output`.
-Function stand_in_for(const Reduce& reduce, const Array& output);
-Function stand_in_for(const Cumulative& cumulative);
-Function stand_in_for(const Scatter& scatter, const Array& output);
+/// For the primitives that combine many elements other than by adding: surrogate functions, built
+/// from simpler primitives, that have the same derivatives at the point that gave `output`.
+Function surrogate_for(const Reduce& reduce, const Array& output);
+Function surrogate_for(const Cumulative& cumulative);
+Function surrogate_for(const Scatter& scatter, const Array& output);
 
 void accumulate(std::optional<Array>& total, const std::optional<Array>& term);
 
 /// The derivatives, with zeros like `primals` where they are symbolic.
-Arrays dense(const Derivatives& derivatives, const Arrays& primals);
+Arrays instantiate_zeros(const Derivatives& derivatives, const Arrays& primals);
 /// Only those where `mask` is set.
-Arrays dense(const Derivatives& derivatives, const Arrays& primals, const std::vector<bool>& mask);
+Arrays instantiate_zeros(const Derivatives& derivatives, const Arrays& primals,
+                         const std::vector<bool>& mask);
 /// The reverse: the arrays from `first` on, placed where `mask` is set.
 Derivatives spread(const Arrays& arrays, const std::vector<bool>& mask, std::size_t first = 0);
 

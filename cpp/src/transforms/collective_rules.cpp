@@ -1,6 +1,7 @@
 // In reverse mode, a result that is the same on every rank is one value, not one for each: all
-// ranks are taken to hold its whole cotangent. So a sum hands it on, and a gather takes its block.
-// transforms/partial_cotangents.h refuses the functions in which they do not.
+// ranks are taken to hold its whole cotangent. So all_sum passes the cotangent through, and
+// all_gather takes this rank's block of it. transforms/partial_cotangents.h refuses the functions
+// in which they do not.
 #include "transforms/collective_rules.h"
 
 #include "core/communicator.h"

@@ -184,9 +184,10 @@ Arrays while_loop(const std::function<Array(const Arrays&)>& condition, const Fu
   }
   const Closure step = trace_body("while_loop", checked_body, types_of(initial));
   SharedOperands both({&test, &step});
-  Graph goes_on = both.adapt(test);
-  goes_on.outputs = {goes_on.outputs.back()};
-  return both.emit_with(While{shared(std::move(goes_on)), shared(both.adapt(step))}, {}, initial);
+  Graph keep_going = both.adapt(test);
+  keep_going.outputs = {keep_going.outputs.back()};
+  return both.emit_with(While{shared(std::move(keep_going)), shared(both.adapt(step))}, {},
+                        initial);
 }
 
 }  // namespace plait

@@ -20,25 +20,25 @@ Array pick_examples(const Array& mask, const Array& if_true, const Array& if_fal
                if_false);
 }
 
-/// Finds which outputs of a graph are batched, by batching it on types alone. A trial goes through
-/// the loops inside too, which make trials of their own, and do so again when they are batched for
-/// good. So that the time does not double at every level, they share the outermost loop's answers.
-class Trials {
+/// Finds which outputs of a graph are batched, by batching it on types alone. Nested loops ask the
+/// same during that trial, and again when they are really batched. They share the outermost loop's
+/// cache, so that the time does not double with each level of nesting.
+class BatchingAnalysis {
  public:
-  Trials() {
+  BatchingAnalysis() {
     if (outermost == nullptr) outermost = this;
   }
-  Trials(const Trials&) = delete;
-  Trials& operator=(const Trials&) = delete;
-  ~Trials() {
+  BatchingAnalysis(const BatchingAnalysis&) = delete;
+  BatchingAnalysis& operator=(const BatchingAnalysis&) = delete;
+  ~BatchingAnalysis() {
     if (outermost == this) outermost = nullptr;
   }
 
   std::vector<bool> batched_outputs(const std::shared_ptr<const Graph>& graph,
                                     const std::vector<bool>& batched, std::int64_t size) const {
-    auto& answers = outermost->answers_;
-    Question question{graph, batched, size};
-    if (const auto known = answers.find(question); known != answers.end()) return known->second;
+    auto& cache = outermost->cache_;
+    CacheKey key{graph, batched, size};
+    if (const auto known = cache.find(key); known != cache.end()) return known->second;
     const TraceScope scope({.kind = TraceKind::Abstract, .transform = "vmap"});
     Arrays inputs;
     for (std::size_t index = 0; index < graph->input_count; ++index) {
@@ -47,26 +47,27 @@ class Trials {
       inputs.push_back(scope->placeholder(std::move(type)));
     }
     const Batches outputs = batch(as_function(graph), as_batches(inputs, batched));
-    return answers[std::move(question)] = which_batched(outputs);
+    return cache[std::move(key)] = which_batched(outputs);
   }
 
  private:
-  using Question = std::tuple<std::shared_ptr<const Graph>, std::vector<bool>, std::int64_t>;
+  using CacheKey = std::tuple<std::shared_ptr<const Graph>, std::vector<bool>, std::int64_t>;
 
-  static inline thread_local Trials* outermost = nullptr;
-  std::map<Question, std::vector<bool>> answers_;
+  static inline thread_local BatchingAnalysis* outermost = nullptr;
+  std::map<CacheKey, std::vector<bool>> cache_;
 };
 
 /// Marks as batched every carry that becomes so in some iteration. A counter stays as it is.
-void spread_to_carries(const Trials& trials, const std::shared_ptr<const Graph>& body,
-                       std::size_t carries, std::vector<bool>& batched, std::int64_t size) {
+void propagate_to_carries(const BatchingAnalysis& analysis,
+                          const std::shared_ptr<const Graph>& body, std::size_t carries,
+                          std::vector<bool>& batched, std::int64_t size) {
   const auto has_unbatched = [&] {
     return std::count(batched.begin(), batched.begin() + static_cast<std::ptrdiff_t>(carries),
                       false) > 0;
   };
   for (bool changed = true; changed && has_unbatched();) {
     changed = false;
-    const std::vector<bool> after = trials.batched_outputs(body, batched, size);
+    const std::vector<bool> after = analysis.batched_outputs(body, batched, size);
     for (std::size_t carry = 0; carry < carries; ++carry) {
       if (after[carry] && !batched[carry]) batched[carry] = changed = true;
     }
@@ -145,8 +146,8 @@ Batches vmap_of(const Scan& loop, const Batches& inputs) {
   const std::int64_t size = batch_size(inputs);
   const std::size_t varying = loop.carries + loop.sequences;
   std::vector<bool> batched = which_batched(inputs);
-  Trials trials;
-  spread_to_carries(trials, loop.body, loop.carries, batched, size);
+  BatchingAnalysis analysis;
+  propagate_to_carries(analysis, loop.body, loop.carries, batched, size);
   Arrays sequences;
   for (const Batched& sequence : part_of(inputs, loop.carries, varying)) {
     sequences.push_back(sequence.batched ? swapaxes(sequence.array, 0, 1) : sequence.array);
@@ -174,9 +175,9 @@ Batches vmap_of(const While& loop, const Batches& inputs) {
   const std::int64_t size = batch_size(inputs);
   const std::size_t carries = loop.body->outputs.size();
   std::vector<bool> batched = which_batched(inputs);
-  Trials trials;
-  spread_to_carries(trials, loop.body, carries, batched, size);
-  const bool ends_together = !trials.batched_outputs(loop.condition, batched, size).front();
+  BatchingAnalysis analysis;
+  propagate_to_carries(analysis, loop.body, carries, batched, size);
+  const bool ends_together = !analysis.batched_outputs(loop.condition, batched, size).front();
   if (!ends_together) {
     require_no_communication(loop);
     std::fill_n(batched.begin(), carries, true);
@@ -185,7 +186,7 @@ Batches vmap_of(const While& loop, const Batches& inputs) {
   const auto operands_of = [&](const Arrays& carry) {
     return joined(as_batches(carry, batched), part_of(inputs, carries));
   };
-  const auto goes_on = [&](const Arrays& carry) {
+  const auto keep_going = [&](const Arrays& carry) {
     return batch(as_function(loop.condition), operands_of(carry)).front().array;
   };
   const auto step = [&](const Batches& operands) {
@@ -193,14 +194,14 @@ Batches vmap_of(const While& loop, const Batches& inputs) {
   };
   const auto body = [&](const Arrays& carry) {
     if (ends_together) return step(operands_of(carry));
-    const Array running = goes_on(carry);
+    const Array running = keep_going(carry);
     Arrays next = step(with_only_active(running, operands_of(carry)));
     for (std::size_t index = 0; index < carries; ++index) {
       next[index] = pick_examples(running, next[index], carry[index]);
     }
     return next;
   };
-  const auto condition = [&](const Arrays& carry) { return any(goes_on(carry)); };
+  const auto condition = [&](const Arrays& carry) { return any(keep_going(carry)); };
   return as_batches(while_loop(condition, body, conformed(inputs, carries, batched, size)),
                     batched);
 }

@@ -22,7 +22,8 @@ class PairedCarry {
   explicit PairedCarry(const Arrays& carries) : inexact_(which_inexact(carries)) {}
 
   Arrays pair(const Arrays& carries, const Derivatives& tangents) const {
-    return joined(part_of(carries, 0, inexact_.size()), dense(tangents, carries, inexact_));
+    return joined(part_of(carries, 0, inexact_.size()),
+                  instantiate_zeros(tangents, carries, inexact_));
   }
   Arrays primals(const Arrays& paired) const { return part_of(paired, 0, inexact_.size()); }
   Derivatives tangents(const Arrays& paired) const {
@@ -41,7 +42,7 @@ Derivatives jvp_of(const Cond& branches, const JvpArguments& arguments) {
     return [&, branch](const Arrays& operands) {
       const auto [outputs, tangents] =
           push_forward(as_function(branch), operands, part_of(arguments.tangents, 1));
-      return dense(tangents, outputs, inexact);
+      return instantiate_zeros(tangents, outputs, inexact);
     };
   };
   return spread(cond(arguments.inputs[0], tangents_of(branches.if_true),
@@ -53,9 +54,9 @@ Derivatives vjp_of(const Cond& branches, const VjpArguments& arguments) {
   const Mask wanted = part_of(arguments.wanted, 1);
   const auto cotangents_of = [&](const std::shared_ptr<const Graph>& branch) -> Function {
     return [&, branch](const Arrays& operands) {
-      return dense(pull_back(as_function(branch),
-                             {operands, arguments.outputs, arguments.cotangents, wanted}),
-                   operands, wanted);
+      return instantiate_zeros(pull_back(as_function(branch), {operands, arguments.outputs,
+                                                               arguments.cotangents, wanted}),
+                               operands, wanted);
     };
   };
   return spread(cond(arguments.inputs[0], cotangents_of(branches.if_true),
@@ -78,14 +79,14 @@ Derivatives jvp_of(const Scan& loop, const JvpArguments& arguments) {
                             part_of(inputs, constants)),
                      joined(joined(carry.tangents(paired), spread(rows, moving, loop.sequences)),
                             part_of(arguments.tangents, constants)));
-    return Scanned{
-        carry.pair(outputs, tangents),
-        dense(part_of(tangents, loop.carries), part_of(outputs, loop.carries), inexact_results)};
+    return Scanned{carry.pair(outputs, tangents),
+                   instantiate_zeros(part_of(tangents, loop.carries),
+                                     part_of(outputs, loop.carries), inexact_results)};
   };
-  const Scanned result =
-      scan(body, carry.pair(inputs, arguments.tangents),
-           joined(part_of(inputs, loop.carries, constants), dense(sequence_tangents, {}, moving)),
-           {loop.length, loop.reverse});
+  const Scanned result = scan(body, carry.pair(inputs, arguments.tangents),
+                              joined(part_of(inputs, loop.carries, constants),
+                                     instantiate_zeros(sequence_tangents, {}, moving)),
+                              {loop.length, loop.reverse});
   return joined(carry.tangents(result.carry), spread(result.results, inexact_results));
 }
 
@@ -119,16 +120,17 @@ Derivatives vjp_of(const Scan& loop, const VjpArguments& arguments) {
     for (std::size_t index = 0; index < sums.size(); ++index) {
       accumulate(sums[index], cotangents[varying + index]);
     }
-    return Scanned{
-        joined(dense(cotangents, operands, of_carries), dense(sums, constants, of_constants)),
-        dense(part_of(cotangents, loop.carries), part_of(operands, loop.carries), of_sequences)};
+    return Scanned{joined(instantiate_zeros(cotangents, operands, of_carries),
+                          instantiate_zeros(sums, constants, of_constants)),
+                   instantiate_zeros(part_of(cotangents, loop.carries),
+                                     part_of(operands, loop.carries), of_sequences)};
   };
   // A half-precision sum over many iterations would lose its later terms.
-  Arrays sums = dense({}, constants, of_constants);
+  Arrays sums = instantiate_zeros({}, constants, of_constants);
   for (Array& total : sums) total = astype(total, promote_types(total.dtype(), Dtype::Float32));
   const Scanned result =
-      scan(backward, joined(dense(arguments.cotangents, initial, of_carries), sums),
-           joined(joined(history, sequences), dense(result_cotangents, {}, seeded)),
+      scan(backward, joined(instantiate_zeros(arguments.cotangents, initial, of_carries), sums),
+           joined(joined(history, sequences), instantiate_zeros(result_cotangents, {}, seeded)),
            {loop.length, !loop.reverse});
 
   Derivatives totals = spread(result.carry, of_constants, first_sum);

@@ -38,7 +38,8 @@ Arrays call_as_composite(const std::string& name, const Function& function, cons
 
 Derivatives recompute_and_pull_back(const Function& body, const VjpArguments& given) {
   // Without the barrier, simplification would share the two forward passes again.
-  const Arrays cotangents = dense(given.cotangents, {}, which_present(given.cotangents));
+  const Arrays cotangents =
+      instantiate_zeros(given.cotangents, {}, which_present(given.cotangents));
   const Arrays inputs = emit_all(Depends{given.inputs.size()}, joined(given.inputs, cotangents));
   return pull_back(body, {inputs, given.outputs, given.cotangents, given.wanted});
 }
@@ -63,10 +64,11 @@ class UserRules {
     }
     const Arrays primals = part_of(given.inputs, 0, arguments_);
     std::ranges::copy(
-        checked_derivatives("custom_function.vjp", "cotangent",
-                            rules_.vjp(part_of(given.inputs, 0, visible_),
-                                       dense(given.cotangents, given.outputs), given.outputs),
-                            primals),
+        checked_derivatives(
+            "custom_function.vjp", "cotangent",
+            rules_.vjp(part_of(given.inputs, 0, visible_),
+                       instantiate_zeros(given.cotangents, given.outputs), given.outputs),
+            primals),
         cotangents.begin());
     return cotangents;
   }
@@ -78,7 +80,7 @@ class UserRules {
     const Arrays primals = part_of(inputs, 0, arguments_);
     const Derivatives own = checked_derivatives(
         "custom_function.jvp", "tangent",
-        rules_.jvp(part_of(inputs, 0, visible_), dense(tangents, primals)), outputs);
+        rules_.jvp(part_of(inputs, 0, visible_), instantiate_zeros(tangents, primals)), outputs);
     for (std::size_t index = 0; index < own.size(); ++index) accumulate(totals[index], own[index]);
     return totals;
   }

@@ -14,7 +14,7 @@ class JvpRules {
   explicit JvpRules(const JvpArguments& arguments)
       : inputs_(arguments.inputs), outputs_(arguments.outputs), tangents_(arguments.tangents) {}
 
-  Derivatives operator()(const Flat auto& /*kind*/) const { return {}; }
+  Derivatives operator()(const ZeroDerivative auto& /*kind*/) const { return {}; }
 
   Derivatives operator()(const OneOf<Tracer, Depends> auto& /*identity*/) const {
     return tangents_;
@@ -40,19 +40,19 @@ class JvpRules {
   }
 
   Derivatives operator()(const OneOf<Scatter, Reduce> auto& kind) const {
-    return is_linear(kind) ? linear(kind) : through(stand_in_for(kind, outputs_[0]));
+    return is_linear(kind) ? linear(kind) : through(surrogate_for(kind, outputs_[0]));
   }
 
   Derivatives operator()(const Cumulative& running) const {
-    return is_linear(running) ? linear(running) : through(stand_in_for(running));
+    return is_linear(running) ? linear(running) : through(surrogate_for(running));
   }
 
   Derivatives operator()(const OneOf<Matmul, GatherMM, SegmentMM> auto& product) const {
     std::optional<Array> total;
-    for (const std::size_t factor : {0, 1}) {
-      if (const auto& tangent = tangents_[factor]) {
+    for (const std::size_t operand : {0, 1}) {
+      if (const auto& tangent = tangents_[operand]) {
         Arrays operands = inputs_;
-        operands[factor] = *tangent;
+        operands[operand] = *tangent;
         accumulate(total, emit(product, std::move(operands)));
       }
     }
@@ -77,7 +77,7 @@ class JvpRules {
  private:
   /// Integer operands are positions, and stay as they are.
   Derivatives linear(const Primitive& primitive) const {
-    Arrays operands = dense(tangents_, inputs_);
+    Arrays operands = instantiate_zeros(tangents_, inputs_);
     for (std::size_t index = 0; index < operands.size(); ++index) {
       if (!is_inexact(inputs_[index].dtype())) operands[index] = inputs_[index];
     }

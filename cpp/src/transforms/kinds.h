@@ -8,7 +8,8 @@ namespace plait {
 
 /// Their results are integers, or do not change with their operands.
 template <class Kind>
-concept Flat = OneOf<Kind, Literal, Iota, RandomBits, CheckIndex, ArgSort, ArgReduce, StopGradient>;
+concept ZeroDerivative =
+    OneOf<Kind, Literal, Iota, RandomBits, CheckIndex, ArgSort, ArgReduce, StopGradient>;
 
 template <class Kind>
 concept ControlFlow = OneOf<Kind, Cond, Scan, While>;

@@ -50,7 +50,7 @@ bool has_shared_result(const Collective& collective) {
 /// The body of the composite that marks a cotangent. It computes nothing.
 struct Mark {
   Collective collective;
-  std::uint64_t serial;  ///< Tells the marks of an inner gradient, when that is replayed.
+  std::uint64_t serial;  ///< Tells apart the marks of an inner gradient that is replayed.
 
   Arrays operator()(const Arrays& inputs) const { return inputs; }
 };

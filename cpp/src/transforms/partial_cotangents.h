@@ -2,9 +2,9 @@
 //
 // The result of a sum or a gather is one value that all ranks share, and its rule needs its whole
 // cotangent. But what comes back through a collective is only this rank's part, until a sum makes
-// it whole. So is a cotangent that is worked out from a value of this rank's own, which is one that
-// gets such a part. The rules mark the parts, and the finished backward pass is then searched. That
-// way control flow and a user's own rules are judged by what they really do.
+// it whole. A value that gets such a partial cotangent is local to this rank, and any cotangent
+// computed from it is partial too. The rules mark the parts, and the finished backward pass is then
+// searched. That way control flow and a user's own rules are judged by what they really do.
 #pragma once
 
 #include <cstdint>

@@ -101,7 +101,7 @@ std::optional<Array> times_partial(const Map& map, std::size_t operand, const Ar
   return operand == 1 ? where(x, d, 0) : where(x, 0, d);
 }
 
-Function stand_in_for(const Reduce& reduce, const Array& output) {
+Function surrogate_for(const Reduce& reduce, const Array& output) {
   return [&](const Arrays& inputs) -> Arrays {
     Array array = inputs[0];
     if (array.size() == 0) return {zeros_like(output)};
@@ -117,7 +117,7 @@ Function stand_in_for(const Reduce& reduce, const Array& output) {
   };
 }
 
-Function stand_in_for(const Cumulative& cumulative) {
+Function surrogate_for(const Cumulative& cumulative) {
   // After the round with distance d, each element has taken in the 2d - 1 before it.
   return [&](const Arrays& inputs) -> Arrays {
     const int axis = cumulative.axis;
@@ -133,7 +133,7 @@ Function stand_in_for(const Cumulative& cumulative) {
   };
 }
 
-Function stand_in_for(const Scatter& scatter, const Array& output) {
+Function surrogate_for(const Scatter& scatter, const Array& output) {
   return [&](const Arrays& inputs) -> Arrays {
     return {scatter.mode == ScatterMode::Multiply ? product_by_sums(scatter.axis, inputs)
                                                   : mean_of_winners(scatter.axis, inputs, output)};

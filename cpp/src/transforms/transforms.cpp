@@ -54,14 +54,14 @@ Differentiated vjp(const Function& function, const Arrays& primals, const Arrays
     return checked_derivatives("vjp", "cotangent", cotangents, outputs);
   };
   auto [outputs, derivatives] = pull_back(function, inputs, which_inexact(inputs), seed);
-  return {std::move(outputs), dense(derivatives, inputs)};
+  return {std::move(outputs), instantiate_zeros(derivatives, inputs)};
 }
 
 Differentiated jvp(const Function& function, const Arrays& primals, const Arrays& tangents) {
   const Arrays inputs = differentiable(primals);
   const auto [outputs, derivatives] =
       push_forward(function, inputs, checked_derivatives("jvp", "tangent", tangents, inputs));
-  return {outputs, dense(derivatives, outputs)};
+  return {outputs, instantiate_zeros(derivatives, outputs)};
 }
 
 std::function<Differentiated(const Arrays&)> value_and_grad(Function function,

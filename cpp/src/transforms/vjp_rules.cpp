@@ -1,4 +1,4 @@
-// Reverse mode: the transpose of each linear primitive, and of each product in each factor.
+// Reverse mode: the transpose of each linear primitive, and of each product in each operand.
 #include "graph/graph.h"
 #include "graph/node.h"
 #include "graph/view_search.h"
@@ -15,8 +15,8 @@ Array adjoint(const Array& matrices) { return matrix_transpose(conjugate(matrice
 
 /// Whether the array is the transpose of what is stored, as the `w.T` of a layer is. Its gradient
 /// is then computed transposed, so that the gradient of `w` comes out row-major.
-bool is_stored_swapped(const Array& factor) {
-  auto producer = factor.value()->producer();
+bool is_stored_swapped(const Array& operand) {
+  auto producer = operand.value()->producer();
   for (int views = 0; producer && views < most_views_searched; ++views) {
     const Primitive& primitive = producer->primitive;
     if (const auto* transpose = std::get_if<Transpose>(&primitive)) {
@@ -38,7 +38,7 @@ class VjpRules {
   explicit VjpRules(const VjpArguments& arguments)
       : arguments_(arguments), inputs_(arguments.inputs) {}
 
-  Derivatives operator()(const Flat auto& /*kind*/) const { return {}; }
+  Derivatives operator()(const ZeroDerivative auto& /*kind*/) const { return {}; }
 
   Derivatives operator()(const OneOf<Tracer, Depends> auto& /*identity*/) const {
     return arguments_.cotangents;
@@ -110,7 +110,7 @@ class VjpRules {
   }
 
   Derivatives operator()(const Scatter& scatter) const {
-    if (!is_linear(scatter)) return pull_back(stand_in_for(scatter, output()), arguments_);
+    if (!is_linear(scatter)) return pull_back(surrogate_for(scatter, output()), arguments_);
     const Array& positions = inputs_[1];
     const bool adds = scatter.mode == ScatterMode::Add;
     return for_wanted([&](std::size_t operand) {
@@ -123,20 +123,20 @@ class VjpRules {
   }
 
   Derivatives operator()(const Reduce& reduce) const {
-    if (!is_linear(reduce)) return pull_back(stand_in_for(reduce, output()), arguments_);
+    if (!is_linear(reduce)) return pull_back(surrogate_for(reduce, output()), arguments_);
     return {broadcast_to(cotangent(), inputs_[0].shape())};
   }
 
   Derivatives operator()(const Cumulative& running) const {
-    if (!is_linear(running)) return pull_back(stand_in_for(running), arguments_);
+    if (!is_linear(running)) return pull_back(surrogate_for(running), arguments_);
     return {emit(Cumulative{Combiner::Sum, running.axis, !running.reverse}, {cotangent()})};
   }
 
   Derivatives operator()(const Matmul& product) const {
-    return for_wanted([&](std::size_t factor) {
-      const Array left = factor == 0 ? cotangent() : adjoint(inputs_[0]);
-      const Array right = factor == 0 ? adjoint(inputs_[1]) : cotangent();
-      if (!is_stored_swapped(inputs_[factor])) return emit(product, {left, right});
+    return for_wanted([&](std::size_t operand) {
+      const Array left = operand == 0 ? cotangent() : adjoint(inputs_[0]);
+      const Array right = operand == 0 ? adjoint(inputs_[1]) : cotangent();
+      if (!is_stored_swapped(inputs_[operand])) return emit(product, {left, right});
       return matrix_transpose(emit(product, {matrix_transpose(right), matrix_transpose(left)}));
     });
   }
@@ -144,8 +144,8 @@ class VjpRules {
   Derivatives operator()(const GatherMM& product) const {
     const Array& weights = inputs_[1];
     const Array& ids = inputs_[2];
-    return for_wanted([&](std::size_t factor) {
-      if (factor == 0) return emit(product, {cotangent(), adjoint(weights), ids});
+    return for_wanted([&](std::size_t operand) {
+      if (operand == 0) return emit(product, {cotangent(), adjoint(weights), ids});
       const SegmentMM by_expert{weights.shape(0)};
       const Array rows = conjugate(inputs_[0]);
       if (!is_stored_swapped(weights)) return emit(by_expert, {rows, cotangent(), ids});
@@ -154,10 +154,10 @@ class VjpRules {
   }
 
   Derivatives operator()(const SegmentMM& /*product*/) const {
-    return for_wanted([&](std::size_t factor) {
+    return for_wanted([&](std::size_t operand) {
       return emit(GatherMM{},
-                  {conjugate(inputs_[1 - factor]),
-                   factor == 0 ? matrix_transpose(cotangent()) : cotangent(), inputs_[2]});
+                  {conjugate(inputs_[1 - operand]),
+                   operand == 0 ? matrix_transpose(cotangent()) : cotangent(), inputs_[2]});
     });
   }
 
@@ -191,12 +191,12 @@ class VjpRules {
     const Array& positions = inputs_[1];
     Shape along_axis(positions.ndim(), 1);
     along_axis[scatter.axis] = positions.shape(scatter.axis);
-    const Array turns = broadcast_to(
+    const Array order = broadcast_to(
         reshape(emit(Iota{0, 1, along_axis[scatter.axis], Dtype::Int64}, {}), along_axis),
         positions.shape());
-    const Array last_turns =
-        emit(scatter, {zeros(inputs_[0].shape(), Dtype::Int64), positions, turns});
-    return equal(emit(Gather{scatter.axis}, {last_turns, positions}), turns);
+    const Array last_writes =
+        emit(scatter, {zeros(inputs_[0].shape(), Dtype::Int64), positions, order});
+    return equal(emit(Gather{scatter.axis}, {last_writes, positions}), order);
   }
 
   const VjpArguments& arguments_;

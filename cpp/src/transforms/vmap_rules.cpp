@@ -23,13 +23,13 @@ Derivatives batched_vjp(const CompositeRules& rules, const std::vector<bool>& ba
   const std::vector<bool> present = which_present(arguments.cotangents);
   const auto for_one = [&](const Arrays& all) {
     const Arrays primals = part_of(all, 0, inputs);
-    return dense(rules.vjp({primals, part_of(all, inputs, inputs + outputs),
-                            spread(all, present, inputs + outputs), arguments.wanted}),
-                 primals, arguments.wanted);
+    return instantiate_zeros(rules.vjp({primals, part_of(all, inputs, inputs + outputs),
+                                        spread(all, present, inputs + outputs), arguments.wanted}),
+                             primals, arguments.wanted);
   };
-  const Batches operands =
-      joined(as_batches(arguments.inputs, batched),
-             all_batched(joined(arguments.outputs, dense(arguments.cotangents, {}, present))));
+  const Batches operands = joined(
+      as_batches(arguments.inputs, batched),
+      all_batched(joined(arguments.outputs, instantiate_zeros(arguments.cotangents, {}, present))));
   Derivatives cotangents =
       spread(with_batch_axes(batch(for_one, operands), batch_size(operands)), arguments.wanted);
   for (std::size_t index = 0; index < inputs; ++index) {
@@ -49,10 +49,10 @@ Derivatives batched_jvp(const Composite& composite, const std::vector<bool>& bat
     for (std::size_t index = 0; index < given.size(); ++index) {
       if (given[index]) given[index] = all[inputs.size() + index];
     }
-    return dense(composite.rules->jvp(part_of(all, 0, inputs.size()), given), nothing);
+    return instantiate_zeros(composite.rules->jvp(part_of(all, 0, inputs.size()), given), nothing);
   };
   const Batches operands =
-      as_batches(joined(inputs, dense(tangents, inputs)), joined(batched, batched));
+      as_batches(joined(inputs, instantiate_zeros(tangents, inputs)), joined(batched, batched));
   const Arrays results = with_batch_axes(batch(for_one, operands), batch_size(operands));
   return {results.begin(), results.end()};
 }

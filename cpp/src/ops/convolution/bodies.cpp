@@ -26,56 +26,57 @@ Array dilated(const Array& a, int axis, std::int64_t step) {
   return write_window(zeros(shape, a.dtype()), window, a);
 }
 
-/// The signal with zeros in its gaps.
-Array with_gaps_filled(Array signal, const Sweeps& sweeps) {
-  for (int axis = 0; axis < std::ssize(sweeps); ++axis)
-    signal = dilated(signal, 1 + axis, sweeps[axis].gap);
+/// The signal with its input dilation written out as zeros.
+Array with_input_dilated(Array signal, const Geometry& geometry) {
+  for (int axis = 0; axis < std::ssize(geometry); ++axis)
+    signal = dilated(signal, 1 + axis, geometry[axis].input_dilation);
   return signal;
 }
 
-/// The sweeps over that signal.
-Sweeps without_gaps(Sweeps sweeps) {
-  for (Sweep& sweep : sweeps) sweep.inputs = (sweep.inputs - 1) * std::exchange(sweep.gap, 1) + 1;
-  return sweeps;
+/// The geometry over that signal.
+Geometry without_input_dilation(Geometry geometry) {
+  for (AxisGeometry& along : geometry)
+    along.inputs = (along.inputs - 1) * std::exchange(along.input_dilation, 1) + 1;
+  return geometry;
 }
 
-Array correlate_quickly(const Array& input, const Array& weight, const Sweeps& sweeps) {
-  return suits_blocks(input, weight.shape(1), sweeps)
-             ? correlate_in_blocks(input, weight, sweeps[0])
-             : correlate_by_patches(input, weight, sweeps);
+Array correlate_quickly(const Array& input, const Array& weight, const Geometry& geometry) {
+  return suits_blocks(input, weight.shape(1), geometry)
+             ? correlate_in_blocks(input, weight, geometry[0])
+             : correlate_by_im2col(input, weight, geometry);
 }
 
-// With a stride s, the input positions fall into s phases, and each phase meets every s-th tap. So
+// With a stride s, the input positions fall into s phases, and each phase uses every s-th tap. So
 // the phases become output channels of one correlation with stride 1, which multiplies none of the
 // zeros that a dilated signal would have.
-Array spread_by_phases(const Array& output, const Array& weight, const Sweeps& sweeps) {
-  const int rank = static_cast<int>(sweeps.size());
-  const Shape shape = signal_shape(output.shape(0), each(sweeps, &Sweep::inputs), weight.shape(0),
-                                   weight.shape(-1));
+Array input_gradient_by_phases(const Array& output, const Array& weight, const Geometry& geometry) {
+  const int rank = static_cast<int>(geometry.size());
+  const Shape shape = signal_shape(output.shape(0), each(geometry, &AxisGeometry::inputs),
+                                   weight.shape(0), weight.shape(-1));
 
   // The weights become (groups, phases..., input channels, taps..., output channels).
   Array phased = swapaxes(weight, 1, -1);
-  Sweeps reversed;
+  Geometry reversed;
   Shape phases;
   Shape skipped;
   for (int axis = 0; axis < rank; ++axis) {
-    Sweep sweep = sweeps[axis];
+    AxisGeometry along = geometry[axis];
     const int tap_axis = 2 + 2 * axis;
-    if (sweep.stride > 1) phased = dilated(phased, tap_axis, std::exchange(sweep.dilation, 1));
-    phases.push_back(std::min(sweep.stride, phased.shape(tap_axis)));
+    if (along.stride > 1) phased = dilated(phased, tap_axis, std::exchange(along.dilation, 1));
+    phases.push_back(std::min(along.stride, phased.shape(tap_axis)));
     const std::int64_t taps = (phased.shape(tap_axis) - 1) / phases.back() + 1;
     phased = resized(phased, tap_axis, taps * phases.back());
     phased = flip(unflatten(phased, tap_axis, {taps, phases.back()}), tap_axis);
     phased = moveaxis(phased, tap_axis + 1, 1 + axis);
 
-    const std::int64_t first_block = divide_down(-sweep.first, sweep.stride);
-    const std::int64_t last_block = divide_down(sweep.inputs - 1 - sweep.first, sweep.stride);
-    reversed.push_back({.inputs = sweep.outputs,
+    const std::int64_t first_block = divide_down(-along.first, along.stride);
+    const std::int64_t last_block = divide_down(along.inputs - 1 - along.first, along.stride);
+    reversed.push_back({.inputs = along.outputs,
                         .outputs = last_block - first_block + 1,
                         .taps = taps,
-                        .first = first_block - (taps - 1) * sweep.dilation,
-                        .dilation = sweep.dilation});
-    skipped.push_back(-sweep.first - first_block * sweep.stride);
+                        .first = first_block - (taps - 1) * along.dilation,
+                        .dilation = along.dilation});
+    skipped.push_back(-along.first - first_block * along.stride);
   }
   const Array blocks = correlate_quickly(output, flatten(phased, 1, 1 + rank), reversed);
 
@@ -85,36 +86,39 @@ Array spread_by_phases(const Array& output, const Array& weight, const Sweeps& s
   Shape merged = shape;
   for (int axis = 0; axis < rank; ++axis) {
     result = moveaxis(result, rank + 2 + axis, 2 + 2 * axis);
-    whole_blocks.insert(whole_blocks.end(), {reversed[axis].outputs, sweeps[axis].stride});
-    merged[1 + axis] = checked_product("conv", reversed[axis].outputs, sweeps[axis].stride);
+    whole_blocks.insert(whole_blocks.end(), {reversed[axis].outputs, geometry[axis].stride});
+    merged[1 + axis] = checked_product("conv", reversed[axis].outputs, geometry[axis].stride);
   }
   whole_blocks = joined(whole_blocks, {weight.shape(0), weight.shape(-1)});
-  result = reshape(excerpt(result, Shape(result.ndim(), 0), whole_blocks), merged);
-  return excerpt(result, signal_shape(0, skipped, 0, 0), shape);
+  result = reshape(padded_slice(result, Shape(result.ndim(), 0), whole_blocks), merged);
+  return padded_slice(result, signal_shape(0, skipped, 0, 0), shape);
 }
 
-/// Whether some tap meets padding or a gap. The dilation may be negative.
-bool meets_zeros(const Sweep& sweep) {
-  const std::int64_t last_tap = (sweep.taps - 1) * sweep.dilation;
-  const std::int64_t last_start = sweep.first + (sweep.outputs - 1) * sweep.stride;
-  return sweep.gap > 1 || sweep.first + std::min<std::int64_t>(last_tap, 0) < 0 ||
-         last_start + std::max<std::int64_t>(last_tap, 0) >= sweep.inputs;
+/// Whether some tap falls on padding, or between dilated inputs. The dilation may be negative.
+bool reads_padding(const AxisGeometry& along) {
+  const std::int64_t last_tap = (along.taps - 1) * along.dilation;
+  const std::int64_t last_start = along.first + (along.outputs - 1) * along.stride;
+  return along.input_dilation > 1 || along.first + std::min<std::int64_t>(last_tap, 0) < 0 ||
+         last_start + std::max<std::int64_t>(last_tap, 0) >= along.inputs;
 }
 
-bool meet_zeros(const Sweeps& sweeps) { return std::ranges::any_of(sweeps, meets_zeros); }
+bool any_reads_padding(const Geometry& geometry) {
+  return std::ranges::any_of(geometry, reads_padding);
+}
 
 Array repaired(const Array& result, const Array& signal, const Array& weights, int first_axis,
-               const Sweeps& sweeps) {
-  return repair({first_axis, each(sweeps, &Sweep::first), each(sweeps, &Sweep::stride),
-                 each(sweeps, &Sweep::dilation), each(sweeps, &Sweep::gap)},
-                {result, signal, weights});
+               const Geometry& geometry) {
+  return repair(
+      {first_axis, each(geometry, &AxisGeometry::first), each(geometry, &AxisGeometry::stride),
+       each(geometry, &AxisGeometry::dilation), each(geometry, &AxisGeometry::input_dilation)},
+      {result, signal, weights});
 }
 
 /// For the result of `correlate`.
 Array repaired_signal(const Array& result, const Array& input, const Array& weight,
-                      const Sweeps& sweeps) {
+                      const Geometry& geometry) {
   const Array taps_first = moveaxis(moveaxis(weight, 1, -2), 0, -3);
-  return repaired(result, expand_dims(input, -2), expand_dims(taps_first, 0), 1, sweeps);
+  return repaired(result, expand_dims(input, -2), expand_dims(taps_first, 0), 1, geometry);
 }
 
 }  // namespace
@@ -124,38 +128,39 @@ Shape signal_shape(std::int64_t batch, const Shape& positions, std::int64_t grou
   return joined(joined({batch}, positions), {groups, channels});
 }
 
-Array correlate_body(const Array& input, const Array& weight, const Sweeps& sweeps) {
-  const Array result =
-      correlate_quickly(with_gaps_filled(input, sweeps), weight, without_gaps(sweeps));
-  const bool is_exact = !meet_zeros(sweeps) && !suits_blocks(input, weight.shape(1), sweeps);
-  return is_exact ? result : repaired_signal(result, input, weight, sweeps);
+Array correlate_body(const Array& input, const Array& weight, const Geometry& geometry) {
+  const Array result = correlate_quickly(with_input_dilated(input, geometry), weight,
+                                         without_input_dilation(geometry));
+  const bool is_exact =
+      !any_reads_padding(geometry) && !suits_blocks(input, weight.shape(1), geometry);
+  return is_exact ? result : repaired_signal(result, input, weight, geometry);
 }
 
-Array spread_body(const Array& output, const Array& weight, const Sweeps& sweeps) {
-  Array result = spread_by_phases(output, weight, without_gaps(sweeps));
-  Sweeps backwards;  // As a correlation.
-  for (int axis = 0; axis < std::ssize(sweeps); ++axis) {
-    const Sweep& sweep = sweeps[axis];
-    result = slice_axis(result, 1 + axis, {0, result.shape(1 + axis), sweep.gap});
-    backwards.push_back({sweep.outputs, sweep.inputs, sweep.taps, -sweep.first, sweep.gap,
-                         -sweep.dilation, sweep.stride});
+Array input_gradient_body(const Array& output, const Array& weight, const Geometry& geometry) {
+  Array result = input_gradient_by_phases(output, weight, without_input_dilation(geometry));
+  Geometry backwards;  // As a correlation.
+  for (int axis = 0; axis < std::ssize(geometry); ++axis) {
+    const AxisGeometry& along = geometry[axis];
+    result = slice_axis(result, 1 + axis, {0, result.shape(1 + axis), along.input_dilation});
+    backwards.push_back({along.outputs, along.inputs, along.taps, -along.first,
+                         along.input_dilation, -along.dilation, along.stride});
   }
-  const bool is_exact =
-      !meet_zeros(backwards) && !suits_blocks(output, weight.shape(-1), without_gaps(sweeps));
+  const bool is_exact = !any_reads_padding(backwards) &&
+                        !suits_blocks(output, weight.shape(-1), without_input_dilation(geometry));
   return is_exact ? result : repaired_signal(result, output, swapaxes(weight, 1, -1), backwards);
 }
 
-Array match_body(const Array& input, const Array& output, const Sweeps& sweeps) {
-  const Array filled = with_gaps_filled(input, sweeps);
-  const Sweeps plain = without_gaps(sweeps);
+Array weight_gradient_body(const Array& input, const Array& output, const Geometry& geometry) {
+  const Array filled = with_input_dilated(input, geometry);
+  const Geometry plain = without_input_dilation(geometry);
   const bool in_blocks = suits_blocks(filled, output.shape(-1), plain);
-  Array result = in_blocks ? match_in_blocks(filled, output, plain[0])
-                           : match_by_patches(filled, output, plain);
-  if (!in_blocks && !meet_zeros(sweeps)) return result;
+  Array result = in_blocks ? weight_gradient_in_blocks(filled, output, plain[0])
+                           : weight_gradient_by_im2col(filled, output, plain);
+  if (!in_blocks && !any_reads_padding(geometry)) return result;
 
   // As a correlation, its taps are the outputs, and its channels the batch.
-  Sweeps exchanged = sweeps;
-  for (Sweep& sweep : exchanged) std::swap(sweep.stride, sweep.dilation);
+  Geometry exchanged = geometry;
+  for (AxisGeometry& along : exchanged) std::swap(along.stride, along.dilation);
   const Array signal = moveaxis(moveaxis(input, 0, -1), -3, 0);
   const Array weights = moveaxis(moveaxis(moveaxis(output, 0, -1), -2, 0), -2, 0);
   return repaired(result, expand_dims(signal, 1), expand_dims(weights, -2), 2, exchanged);

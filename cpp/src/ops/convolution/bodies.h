@@ -5,9 +5,9 @@
 
 namespace plait::convolution {
 
-Array correlate_body(const Array& input, const Array& weight, const Sweeps& sweeps);
-Array spread_body(const Array& output, const Array& weight, const Sweeps& sweeps);
-Array match_body(const Array& input, const Array& output, const Sweeps& sweeps);
+Array correlate_body(const Array& input, const Array& weight, const Geometry& geometry);
+Array input_gradient_body(const Array& output, const Array& weight, const Geometry& geometry);
+Array weight_gradient_body(const Array& input, const Array& output, const Geometry& geometry);
 
 Shape signal_shape(std::int64_t batch, const Shape& positions, std::int64_t groups,
                    std::int64_t channels);

@@ -1,4 +1,4 @@
-// The public convolutions: their checks, and their settings as sweeps.
+// The public convolutions: their checks, and their settings as a geometry.
 #include "plait/ops/convolution.h"
 
 #include <algorithm>
@@ -13,8 +13,8 @@
 namespace plait {
 namespace {
 
-using convolution::Sweep;
-using convolution::Sweeps;
+using convolution::AxisGeometry;
+using convolution::Geometry;
 
 /// Small enough that no position, a sum of a few settings times extents, can overflow unnoticed.
 constexpr std::int64_t largest_setting = std::numeric_limits<std::int32_t>::max();
@@ -75,13 +75,13 @@ Array conv_general(const Array& input, const Array& weight, const Convolution& s
   const Shape before = per_axis("padding", settings.padding_before, rank, 0);
   const Shape after = per_axis("padding", settings.padding_after, rank, 0);
   const Shape dilations = per_axis("dilation", settings.kernel_dilation, rank, 1);
-  const Shape gaps = per_axis("input dilation", settings.input_dilation, rank, 1);
+  const Shape input_dilations = per_axis("input dilation", settings.input_dilation, rank, 1);
 
-  Sweeps sweeps;
+  Geometry geometry;
   Axes tap_axes;
   for (int axis = 0; axis < rank; ++axis) {
     const std::int64_t taps = weight.shape(1 + axis);
-    const std::int64_t inputs = span_of(input.shape(1 + axis), gaps[axis]);
+    const std::int64_t inputs = span_of(input.shape(1 + axis), input_dilations[axis]);
     const std::int64_t padded = inputs + before[axis] + after[axis];
     const std::int64_t span = span_of(taps, dilations[axis]);
     if (padded < span) {
@@ -90,9 +90,9 @@ Array conv_general(const Array& input, const Array& weight, const Convolution& s
            " with its padding");
     }
     const std::int64_t outputs = (padded - span) / strides[axis] + 1;
-    sweeps.push_back({input.shape(1 + axis), outputs, taps, -before[axis],
-                      outputs > 1 ? strides[axis] : 1, taps > 1 ? dilations[axis] : 1,
-                      inputs > 1 ? gaps[axis] : 1});
+    geometry.push_back({input.shape(1 + axis), outputs, taps, -before[axis],
+                        outputs > 1 ? strides[axis] : 1, taps > 1 ? dilations[axis] : 1,
+                        inputs > 1 ? input_dilations[axis] : 1});
     tap_axes.push_back(2 + axis);
   }
 
@@ -100,19 +100,19 @@ Array conv_general(const Array& input, const Array& weight, const Convolution& s
   const Array signal = unflatten(astype(input, dtype), -1, {settings.groups, weight.shape(-1)});
   const Array weights = grouped(astype(weight, dtype), settings.groups);
   const Shape ones(rank, 1);
-  if (gaps != ones && strides == ones) {
+  if (input_dilations != ones && strides == ones) {
     // Correlating a dilated signal is the transpose of correlating with that stride.
     for (int axis = 0; axis < rank; ++axis) {
-      Sweep& sweep = sweeps[axis];
-      std::swap(sweep.inputs, sweep.outputs);
-      sweep.first = before[axis] + 1 - sweep.span();
-      std::swap(sweep.stride, sweep.gap);
+      AxisGeometry& along = geometry[axis];
+      std::swap(along.inputs, along.outputs);
+      along.first = before[axis] + 1 - along.span();
+      std::swap(along.stride, along.input_dilation);
     }
     const Array reversed = settings.flip ? weights : flip(weights, tap_axes);
-    return flatten(convolution::spread(signal, swapaxes(reversed, 1, -1), sweeps), -2);
+    return flatten(convolution::input_gradient(signal, swapaxes(reversed, 1, -1), geometry), -2);
   }
   return flatten(
-      convolution::correlate(signal, settings.flip ? flip(weights, tap_axes) : weights, sweeps),
+      convolution::correlate(signal, settings.flip ? flip(weights, tap_axes) : weights, geometry),
       -2);
 }
 
@@ -149,21 +149,21 @@ Array convolve(const Array& a, const Array& v, std::string_view mode) {
   const Dtype dtype = promote_types(a.dtype(), v.dtype());
   require_floating("convolve", "the result", dtype);
 
-  Sweep sweep{.inputs = a.size(), .outputs = a.size(), .taps = v.size()};
+  AxisGeometry along{.inputs = a.size(), .outputs = a.size(), .taps = v.size()};
   if (mode == "full") {
-    sweep.first = 1 - sweep.taps;
-    sweep.outputs += sweep.taps - 1;
+    along.first = 1 - along.taps;
+    along.outputs += along.taps - 1;
   } else if (mode == "same") {
-    sweep.first = -(sweep.taps / 2);
+    along.first = -(along.taps / 2);
   } else if (mode == "valid") {
-    sweep.outputs -= sweep.taps - 1;
+    along.outputs -= along.taps - 1;
   } else {
     fail("convolve", "the mode must be 'full', 'same' or 'valid', not '", mode, "'");
   }
   const Array signal = astype(a, dtype);
   const Array weight = flip(astype(v, dtype));
   return flatten(convolution::correlate(reshape(signal, {1, -1, 1, 1}),
-                                        reshape(weight, {1, 1, -1, 1}), {sweep}));
+                                        reshape(weight, {1, 1, -1, 1}), {along}));
 }
 
 }  // namespace plait

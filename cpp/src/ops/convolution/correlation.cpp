@@ -11,10 +11,10 @@
 namespace plait::convolution {
 namespace {
 
-using Bilinear = Array (*)(const Array&, const Array&, const Sweeps&);
+using Bilinear = Array (*)(const Array&, const Array&, const Geometry&);
 
 /// The gradients of both operands, given them and the cotangent.
-using Transposes = Arrays (*)(const Array&, const Array&, const Array&, const Sweeps&);
+using Transposes = Arrays (*)(const Array&, const Array&, const Array&, const Geometry&);
 
 struct Definition {
   const char* name;
@@ -24,24 +24,24 @@ struct Definition {
 };
 
 Array emit_bilinear(const Definition& definition, const Array& left, const Array& right,
-                    const Sweeps& sweeps, const Shape& shape) {
+                    const Geometry& geometry, const Shape& shape) {
   if (left.size() == 0 || right.size() == 0 || element_count(shape) == 0) {
     return zeros(shape, left.dtype());
   }
   CompositeRules rules{.name = definition.name};
   rules.body = [=](const Arrays& inputs) {
-    return Arrays{definition.body(inputs[0], inputs[1], sweeps)};
+    return Arrays{definition.body(inputs[0], inputs[1], geometry)};
   };
   rules.vjp = [=](const VjpArguments& given) {
     const Arrays gradients = definition.transposes(given.inputs[0], given.inputs[1],
-                                                   given.cotangents[0].value(), sweeps);
+                                                   given.cotangents[0].value(), geometry);
     return Derivatives(gradients.begin(), gradients.end());
   };
   rules.jvp = [=](const Arrays& inputs, const Derivatives& tangents) {
     std::optional<Array> total;
-    if (const auto& tangent = tangents[0]) total = definition.whole(*tangent, inputs[1], sweeps);
+    if (const auto& tangent = tangents[0]) total = definition.whole(*tangent, inputs[1], geometry);
     if (const auto& tangent = tangents[1]) {
-      const Array term = definition.whole(inputs[0], *tangent, sweeps);
+      const Array term = definition.whole(inputs[0], *tangent, geometry);
       total = total ? *total + term : term;
     }
     return Derivatives{total};
@@ -53,43 +53,43 @@ Array emit_bilinear(const Definition& definition, const Array& left, const Array
 
 }  // namespace
 
-Shape each(const Sweeps& sweeps, std::int64_t Sweep::* field) {
+Shape each(const Geometry& geometry, std::int64_t AxisGeometry::* field) {
   Shape values;
-  for (const Sweep& sweep : sweeps) values.push_back(sweep.*field);
+  for (const AxisGeometry& along : geometry) values.push_back(along.*field);
   return values;
 }
 
-Array correlate(const Array& input, const Array& weight, const Sweeps& sweeps) {
+Array correlate(const Array& input, const Array& weight, const Geometry& geometry) {
   constexpr Transposes transposes = [](const Array& x, const Array& w, const Array& cotangent,
-                                       const Sweeps& along) {
-    return Arrays{spread(cotangent, w, along), match(x, cotangent, along)};
+                                       const Geometry& axes) {
+    return Arrays{input_gradient(cotangent, w, axes), weight_gradient(x, cotangent, axes)};
   };
   return emit_bilinear({"convolution", correlate, correlate_body, transposes}, input, weight,
-                       sweeps,
-                       signal_shape(input.shape(0), each(sweeps, &Sweep::outputs), weight.shape(0),
-                                    weight.shape(1)));
+                       geometry,
+                       signal_shape(input.shape(0), each(geometry, &AxisGeometry::outputs),
+                                    weight.shape(0), weight.shape(1)));
 }
 
-Array match(const Array& input, const Array& output, const Sweeps& sweeps) {
+Array weight_gradient(const Array& input, const Array& output, const Geometry& geometry) {
   constexpr Transposes transposes = [](const Array& x, const Array& y, const Array& cotangent,
-                                       const Sweeps& along) {
-    return Arrays{spread(y, cotangent, along), correlate(x, cotangent, along)};
+                                       const Geometry& axes) {
+    return Arrays{input_gradient(y, cotangent, axes), correlate(x, cotangent, axes)};
   };
   const Shape channels = {output.shape(-2), output.shape(-1)};
-  return emit_bilinear({"convolution_weights", match, match_body, transposes}, input, output,
-                       sweeps,
-                       joined(joined(channels, each(sweeps, &Sweep::taps)), {input.shape(-1)}));
+  return emit_bilinear(
+      {"convolution_weights", weight_gradient, weight_gradient_body, transposes}, input, output,
+      geometry, joined(joined(channels, each(geometry, &AxisGeometry::taps)), {input.shape(-1)}));
 }
 
-Array spread(const Array& output, const Array& weight, const Sweeps& sweeps) {
+Array input_gradient(const Array& output, const Array& weight, const Geometry& geometry) {
   constexpr Transposes transposes = [](const Array& y, const Array& w, const Array& cotangent,
-                                       const Sweeps& along) {
-    return Arrays{correlate(cotangent, w, along), match(cotangent, y, along)};
+                                       const Geometry& axes) {
+    return Arrays{correlate(cotangent, w, axes), weight_gradient(cotangent, y, axes)};
   };
-  return emit_bilinear({"convolution_transpose", spread, spread_body, transposes}, output, weight,
-                       sweeps,
-                       signal_shape(output.shape(0), each(sweeps, &Sweep::inputs), weight.shape(0),
-                                    weight.shape(-1)));
+  return emit_bilinear({"convolution_transpose", input_gradient, input_gradient_body, transposes},
+                       output, weight, geometry,
+                       signal_shape(output.shape(0), each(geometry, &AxisGeometry::inputs),
+                                    weight.shape(0), weight.shape(-1)));
 }
 
 }  // namespace plait::convolution

@@ -12,46 +12,45 @@
 
 namespace plait::convolution {
 
-/// How the weights move along one axis: at output position `o`, tap `t` meets the input at
-/// `first + o * stride + t * dilation`. The inputs lie `gap` apart from position 0, and a tap that
-/// meets none of them adds nothing, even if its weight is infinite.
-struct Sweep {
+/// The geometry along one axis: at output position `o`, tap `t` reads the input at `first + o *
+/// stride + t * dilation`. The inputs lie `input_dilation` apart from position 0, and a tap that
+/// falls on none of them adds nothing, even if its weight is infinite.
+struct AxisGeometry {
   std::int64_t inputs;
   std::int64_t outputs;
   std::int64_t taps;
   std::int64_t first = 0;
   std::int64_t stride = 1;
   std::int64_t dilation = 1;
-  std::int64_t gap = 1;
+  std::int64_t input_dilation = 1;
 
   /// From the first tap to the last.
   std::int64_t span() const { return (taps - 1) * dilation + 1; }
-  /// From the first position that any tap meets to the last.
+  /// From the first position that any tap reads to the last.
   std::int64_t reach() const { return (outputs - 1) * stride + span(); }
 };
-using Sweeps = std::vector<Sweep>;
+using Geometry = std::vector<AxisGeometry>;
 
-/// One field of each sweep.
-Shape each(const Sweeps& sweeps, std::int64_t Sweep::* field);
+/// One field of each axis.
+Shape each(const Geometry& geometry, std::int64_t AxisGeometry::* field);
 
 /// output[o] = the sum over t of input[first + o * stride + t * dilation] * weight[t].
-Array correlate(const Array& input, const Array& weight, const Sweeps& sweeps);
+Array correlate(const Array& input, const Array& weight, const Geometry& geometry);
 /// Its transpose in the input.
-Array spread(const Array& output, const Array& weight, const Sweeps& sweeps);
+Array input_gradient(const Array& output, const Array& weight, const Geometry& geometry);
 /// Its transpose in the weights.
-Array match(const Array& input, const Array& output, const Sweeps& sweeps);
+Array weight_gradient(const Array& input, const Array& output, const Geometry& geometry);
 
-// The fast ways to compute them, for operands that are not empty and sweeps with no gaps. They
-// multiply the zeros that they pad with, so their results may need a repair.
+// The fast ways to compute them, for operands that are not empty and inputs that are not dilated.
+// They multiply the zeros that they pad with, so their results may need a repair.
 
-Array correlate_by_patches(const Array& input, const Array& weight, const Sweeps& sweeps);
-Array match_by_patches(const Array& input, const Array& output, const Sweeps& sweeps);
+Array correlate_by_im2col(const Array& input, const Array& weight, const Geometry& geometry);
+Array weight_gradient_by_im2col(const Array& input, const Array& output, const Geometry& geometry);
 
-/// Whether a signal with these output channels is one vector, and meets so many taps that blocks
-/// are faster.
-bool suits_blocks(const Array& input, std::int64_t output_channels, const Sweeps& sweeps);
-Array correlate_in_blocks(const Array& input, const Array& weight, const Sweep& sweep);
-Array match_in_blocks(const Array& input, const Array& output, const Sweep& sweep);
+/// Whether this correlates one vector with one filter, of so many taps that blocks are faster.
+bool suits_blocks(const Array& input, std::int64_t output_channels, const Geometry& geometry);
+Array correlate_in_blocks(const Array& input, const Array& weight, const AxisGeometry& along);
+Array weight_gradient_in_blocks(const Array& input, const Array& output, const AxisGeometry& along);
 
 /// The composite, on operands that keep its contract.
 Array repair(const RepairConvolution& spec, const Arrays& operands);

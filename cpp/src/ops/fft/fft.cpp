@@ -45,16 +45,16 @@ Array transform_axes(std::string_view operation, const Array& a, const std::opti
   Array result = from_real ? astype(real(a), Dtype::Float32) : astype(a, Dtype::Complex64);
   // The real side of a real transform is always along the last of the axes.
   for (std::size_t step = 0; step < axes.size(); ++step) {
-    const std::size_t turn = to_real ? step : axes.size() - 1 - step;
-    const bool is_real = signal == Signal::Real && turn == axes.size() - 1;
-    const std::int64_t n = lengths[turn];
+    const std::size_t place = to_real ? step : axes.size() - 1 - step;
+    const bool is_real = signal == Signal::Real && place == axes.size() - 1;
+    const std::int64_t n = lengths[place];
     const std::int64_t used = is_real && to_real ? n / 2 + 1 : n;
-    const Array lines = swapaxes(resized(result, axes[turn], used), axes[turn], -1);
+    const Array lines = swapaxes(resized(result, axes[place], used), axes[place], -1);
     result = !is_real    ? transform(lines, direction)
              : from_real ? transform_from_real(lines)
                          : transform_to_real(lines, n);
     if (step == axes.size() - 1) result = scaled(result, lengths, direction, norm);
-    result = swapaxes(result, axes[turn], -1);
+    result = swapaxes(result, axes[place], -1);
   }
   return result;
 }

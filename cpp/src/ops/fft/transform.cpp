@@ -42,20 +42,20 @@ Array by_matrix(const Array& a, Direction direction) {
 
 /// Bluestein's method: since 2jk = j² + k² - (k - j)², the transform is a convolution with a chirp,
 /// which may be padded to a length that has small factors.
-Array by_chirp(const Array& a, Direction direction) {
+Array bluestein(const Array& a, Direction direction) {
   const std::int64_t n = a.shape(-1);
   auto size = static_cast<std::int64_t>(std::bit_ceil(static_cast<std::uint64_t>(2 * n - 1)));
   const std::int64_t step = size / 16;
   while (size - step >= 2 * n - 1) size -= step;
 
-  const Array turns = chirp(n, direction);
-  const Array half = conjugate(turns) / static_cast<double>(size);
+  const Array phases = chirp(n, direction);
+  const Array half = conjugate(phases) / static_cast<double>(size);
   const Array filter =
       concatenate({resized(half, 0, size - n + 1), flip(slice_axis(half, 0, {1}))});
   const int last = a.ndim() - 1;
-  const Array spectrum = transform(resized(a * turns, last, size), Direction::Forward) *
+  const Array spectrum = transform(resized(a * phases, last, size), Direction::Forward) *
                          transform(filter, Direction::Forward);
-  return resized(transform(spectrum, Direction::Inverse), last, n) * turns;
+  return resized(transform(spectrum, Direction::Inverse), last, n) * phases;
 }
 
 /// The rows of the matrix for real parts, and its columns for the frequencies from zero up.
@@ -81,7 +81,7 @@ Array transform(const Array& a, Direction direction) {
     const Array columns = matrix_transpose(unflatten(digits, -1, {radix, rest}));
     digits = matrix_transpose(by_matrix(columns, direction) * twiddles(rest, radix, direction));
   }
-  digits = radix == 1 ? by_chirp(digits, direction) : by_matrix(digits, direction);
+  digits = radix == 1 ? bluestein(digits, direction) : by_matrix(digits, direction);
   return reshape(moveaxis(transpose(digits), -1, 0), a.shape());
 }
 

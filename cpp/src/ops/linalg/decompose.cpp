@@ -54,7 +54,7 @@ std::vector<ArrayType> result_types(Decomposition kind, const Array& a) {
   }
 }
 
-/// All that an empty matrix has are its rows' order and the bases of its two spaces.
+/// For an empty matrix, only LU's permutation and the full SVD's two bases have any elements.
 Arrays results_for_empty(Decomposition kind, const Array& a) {
   Arrays results;
   for (const auto& [shape, dtype] : result_types(kind, a)) results.push_back(zeros(shape, dtype));

@@ -1,5 +1,5 @@
-// How each decomposition moves with its matrix. Reverse mode is derived from these rules, and they
-// are written in ops, so they have derivatives in their turn.
+// The jvp of each decomposition. Reverse mode is derived from these rules, and they are written in
+// ops, so they can be differentiated again.
 #include "ops/linalg/decompose.h"
 #include "ops/windows.h"
 #include "plait/ops.h"
@@ -62,8 +62,8 @@ Derivatives qr_tangents(const Array& a, const Arrays& outputs, const Array& tang
   const Range leading{0, q.shape(-1)};
   const Array scaled = over_upper(columns(tangent, leading), columns(outputs[1], leading));
   const Array within = matmul(matrix_transpose(q), scaled);
-  const Array turn = tril(within, -1) - matrix_transpose(tril(within, -1));
-  const Array of_q = matmul(q, turn - within) + scaled;
+  const Array rotation = tril(within, -1) - matrix_transpose(tril(within, -1));
+  const Array of_q = matmul(q, rotation - within) + scaled;
   return {of_q, triu(matmul(matrix_transpose(q), tangent) + matmul(matrix_transpose(of_q), a))};
 }
 

@@ -64,9 +64,9 @@ struct Checked {
   Shape shape;
 };
 
-/// The right factor of a product with `x`.
-Array right_factor(std::string_view operation, const Array& x, const QuantizedArray& weights,
-                   bool transpose) {
+/// The right operand of a product with `x`.
+Array right_operand(std::string_view operation, const Array& x, const QuantizedArray& weights,
+                    bool transpose) {
   const auto [format, operands, shape] = Checked(operation, weights);
   const Dtype dtype =
       format.has_biases() ? common_dtype({x, weights.scales, weights.biases}) : x.dtype();
@@ -137,14 +137,14 @@ Array fake_quantize(const Array& x, Quantization format, const std::optional<Arr
 }
 
 Array quantized_matmul(const Array& x, const QuantizedArray& weights, bool transpose) {
-  return matmul(x, right_factor("quantized_matmul", x, weights, transpose));
+  return matmul(x, right_operand("quantized_matmul", x, weights, transpose));
 }
 
 Array gather_qmm(const Array& x, const QuantizedArray& weights,
                  const std::optional<Array>& lhs_indices, const std::optional<Array>& rhs_indices,
                  bool transpose, bool sorted_indices, const std::optional<Array>& global_scale) {
   const auto product_of = [&](const Array& left) {
-    return gather_mm(left, right_factor("gather_qmm", left, weights, transpose), lhs_indices,
+    return gather_mm(left, right_operand("gather_qmm", left, weights, transpose), lhs_indices,
                      rhs_indices, sorted_indices);
   };
   if (!global_scale) return product_of(x);
