@@ -1,6 +1,6 @@
 // Agreeing on an operation, and moving its bytes.
 //
-// Every message is started without blocking, so that waiting is ours to do: MPI's own waits spin.
+// Every message is started without blocking, and polled here, because MPI's own waits spin.
 #include "distributed/channel.h"
 
 #include <algorithm>
@@ -32,7 +32,10 @@ Label::Label(const std::string& description) : fingerprint(distributed::fingerpr
 }
 
 Channel::Channel(Mpi& mpi, std::int64_t message_bytes)
-    : mpi_(mpi), message_bytes_(message_bytes), told_(mpi.size()), heard_(mpi.size()) {}
+    : mpi_(mpi),
+      message_bytes_(message_bytes),
+      sent_headers_(mpi.size()),
+      received_headers_(mpi.size()) {}
 
 /// Yields at first, and then sleeps for a small part of the time that it has already waited.
 template <class Condition>
@@ -40,7 +43,7 @@ void Channel::wait_until(const Condition& is_met, bool is_interruptible) {
   const auto start = std::chrono::steady_clock::now();
   while (true) {
     posted_.remove_if([&](Posted& posted) {
-      const bool is_done = are_done(posted.requests);
+      const bool is_done = test_all(posted.requests);
       if (is_done) posted_bytes_ -= posted.bytes.size();
       return is_done;
     });
@@ -51,46 +54,47 @@ void Channel::wait_until(const Condition& is_met, bool is_interruptible) {
       continue;
     }
     if (is_interruptible && has_host_) offer_to_stop();
-    // Data moves only while MPI is being called, so a transfer takes short naps.
+    // Data moves only while MPI is being called, so a transfer sleeps only briefly.
     const std::chrono::nanoseconds longest = is_interruptible ? 1ms : 20us;
     std::this_thread::sleep_for(std::min<std::chrono::nanoseconds>(waited / 16, longest));
   }
 }
 
-bool Channel::are_done(Requests& requests) {
+bool Channel::test_all(Requests& requests) {
   std::erase_if(requests, [&](Mpi::Request request) { return mpi_.is_done(request); });
   return requests.empty();
 }
 
-void Channel::check(const Label& label, const Parcel& parcel) const {
-  const Header& header = heard_[parcel.peer];
+void Channel::check(const Label& label, const PeerBuffers& buffers) const {
+  const Header& header = received_headers_[buffers.peer];
   if (header.label.fingerprint != label.fingerprint) {
     fail<std::runtime_error>("distributed", "rank ", rank(), " has come to ", label.start.data(),
-                             ", but rank ", parcel.peer, " to ", header.label.start.data(),
+                             ", but rank ", buffers.peer, " to ", header.label.start.data(),
                              ". Ranks must make the same collectives in the same order.");
   }
-  if (header.bytes != parcel.incoming.size()) {
+  if (header.bytes != buffers.incoming.size()) {
     fail<std::runtime_error>("distributed", "in ", label.start.data(), ", rank ", rank(),
-                             " expects ", parcel.incoming.size(), " bytes from rank ", parcel.peer,
-                             ", which sends ", header.bytes);
+                             " expects ", buffers.incoming.size(), " bytes from rank ",
+                             buffers.peer, ", which sends ", header.bytes);
   }
 }
 
-void Channel::agree(const Label& label, const std::vector<Parcel>& parcels, bool is_mutual) {
+void Channel::handshake(const Label& label, const std::vector<PeerBuffers>& peers, bool is_mutual) {
   Requests sends;
-  std::vector<std::pair<const Parcel*, Mpi::Request>> awaited;
-  for (const Parcel& parcel : parcels) {
-    const int peer = parcel.peer;
-    told_[peer] = {label, parcel.outgoing.size()};
+  std::vector<std::pair<const PeerBuffers*, Mpi::Request>> awaited;
+  for (const PeerBuffers& buffers : peers) {
+    const int peer = buffers.peer;
+    sent_headers_[peer] = {label, buffers.outgoing.size()};
     if (peer == rank()) {
-      heard_[peer] = told_[peer];
-      check(label, parcel);
+      received_headers_[peer] = sent_headers_[peer];
+      check(label, buffers);
       continue;
     }
     awaited.emplace_back(
-        &parcel, mpi_.start_receiving(std::as_writable_bytes(std::span(&heard_[peer], 1)), peer));
+        &buffers,
+        mpi_.start_receiving(std::as_writable_bytes(std::span(&received_headers_[peer], 1)), peer));
     if (is_mutual) {
-      sends.push_back(mpi_.start_sending(std::as_bytes(std::span(&told_[peer], 1)), peer));
+      sends.push_back(mpi_.start_sending(std::as_bytes(std::span(&sent_headers_[peer], 1)), peer));
     }
   }
   const auto all_agree = [&] {
@@ -99,7 +103,7 @@ void Channel::agree(const Label& label, const std::vector<Parcel>& parcels, bool
       if (has_come) check(label, *item.first);
       return has_come;
     });
-    return are_done(sends) && awaited.empty();
+    return test_all(sends) && awaited.empty();
   };
   wait_until(all_agree, true);
 }
@@ -112,14 +116,14 @@ void Channel::start_sending(std::span<const std::byte> bytes, int peer, Requests
   bytes_sent_ += static_cast<std::int64_t>(bytes.size());
 }
 
-void Channel::exchange(const Label& label, const std::vector<Parcel>& parcels) {
-  agree(label, parcels, true);
-  transfer(parcels);
+void Channel::exchange(const Label& label, const std::vector<PeerBuffers>& peers) {
+  handshake(label, peers, true);
+  transfer(peers);
 }
 
-void Channel::transfer(const std::vector<Parcel>& parcels) {
+void Channel::transfer(const std::vector<PeerBuffers>& peers) {
   Requests requests;
-  for (const auto& [peer, outgoing, incoming] : parcels) {
+  for (const auto& [peer, outgoing, incoming] : peers) {
     if (peer == rank()) continue;
     for (std::size_t at = 0; at < incoming.size(); at += message_bytes_) {
       requests.push_back(mpi_.start_receiving(
@@ -127,13 +131,13 @@ void Channel::transfer(const std::vector<Parcel>& parcels) {
     }
     start_sending(outgoing, peer, requests);
   }
-  for (const auto& [peer, outgoing, incoming] : parcels) {
+  for (const auto& [peer, outgoing, incoming] : peers) {
     if (peer == rank() && outgoing.data() != incoming.data()) {
       std::ranges::copy(outgoing, incoming.begin());
     }
   }
   // An interrupt would free memory that MPI is using, and the peers are known to be here.
-  wait_until([&] { return are_done(requests); }, false);
+  wait_until([&] { return test_all(requests); }, false);
 }
 
 void Channel::send(const Label& label, int peer, std::span<const std::byte> bytes) {
@@ -144,22 +148,22 @@ void Channel::send(const Label& label, int peer, std::span<const std::byte> byte
   posted.requests.push_back(mpi_.start_sending(std::as_bytes(std::span(&posted.header, 1)), peer));
   start_sending(posted.bytes, peer, posted.requests);
   // What is still posted moves only during later calls, so a receiver that is ready is served now.
-  const auto patience = std::chrono::steady_clock::now() + 20ms + bytes.size() * 1ns;
-  wait_until([&] { return posted_.empty() || std::chrono::steady_clock::now() > patience; }, false);
+  const auto deadline = std::chrono::steady_clock::now() + 20ms + bytes.size() * 1ns;
+  wait_until([&] { return posted_.empty() || std::chrono::steady_clock::now() > deadline; }, false);
 }
 
 void Channel::receive(const Label& label, int peer, std::span<std::byte> bytes) {
-  const std::vector<Parcel> parcel = {{peer, {}, bytes}};
-  agree(label, parcel, false);
-  transfer(parcel);
+  const std::vector<PeerBuffers> buffers = {{peer, {}, bytes}};
+  handshake(label, buffers, false);
+  transfer(buffers);
 }
 
 void Channel::leave() {
   has_host_ = false;
-  std::vector<Parcel> nothing;
+  std::vector<PeerBuffers> nothing;
   nothing.reserve(size());
   for (int peer = 0; peer < size(); ++peer) nothing.push_back({peer, {}, {}});
-  agree(Label("its exit"), nothing, true);
+  handshake(Label("its exit"), nothing, true);
   wait_until([&] { return posted_.empty(); }, true);
 }
 

@@ -15,7 +15,7 @@
 namespace plait::distributed {
 
 /// What goes to one process, and comes from it. `peer` is its rank in the job, and may be our own.
-struct Parcel {
+struct PeerBuffers {
   int peer;
   std::span<const std::byte> outgoing;
   std::span<std::byte> incoming;
@@ -43,16 +43,16 @@ class Channel {
   int size() const { return mpi_.size(); }
   std::int64_t bytes_sent() const { return bytes_sent_; }
 
-  /// Waits for the peers to come to the same operation, and then transfers the parcels.
-  void exchange(const Label& label, const std::vector<Parcel>& parcels);
+  /// Waits for the peers to come to the same operation, and then transfers the buffers.
+  void exchange(const Label& label, const std::vector<PeerBuffers>& peers);
   /// Goes on with an operation that `exchange` began.
-  void transfer(const std::vector<Parcel>& parcels);
+  void transfer(const std::vector<PeerBuffers>& peers);
 
   /// Sends a copy, and does not wait for the receiver unless much is already on its way.
   void send(const Label& label, int peer, std::span<const std::byte> bytes);
   void receive(const Label& label, int peer, std::span<std::byte> bytes);
 
-  /// Waits for every process to do the same. Unlike the others, it needs no host.
+  /// Waits for every process to do the same. It never calls the host, which may have exited.
   void leave();
 
  private:
@@ -67,18 +67,18 @@ class Channel {
     Requests requests;
   };
 
-  void agree(const Label& label, const std::vector<Parcel>& parcels, bool is_mutual);
-  void check(const Label& label, const Parcel& parcel) const;
+  void handshake(const Label& label, const std::vector<PeerBuffers>& peers, bool is_mutual);
+  void check(const Label& label, const PeerBuffers& buffers) const;
   void start_sending(std::span<const std::byte> bytes, int peer, Requests& requests);
-  bool are_done(Requests& requests);
+  bool test_all(Requests& requests);
   template <class Condition>
   void wait_until(const Condition& is_met, bool is_interruptible);
 
   Mpi& mpi_;
   std::size_t message_bytes_;
   // These outlive a wait that is interrupted, since MPI still has their addresses.
-  std::vector<Header> told_;
-  std::vector<Header> heard_;
+  std::vector<Header> sent_headers_;
+  std::vector<Header> received_headers_;
   std::list<Posted> posted_;
   std::size_t posted_bytes_ = 0;
   std::atomic<std::int64_t> bytes_sent_ = 0;

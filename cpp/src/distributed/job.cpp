@@ -1,4 +1,4 @@
-// Joining the job, sharing the cores, and seeing to it that no exit leaves the others waiting.
+// Joining the job, sharing the cores, and making sure that no exit leaves the others waiting.
 #include "distributed/job.h"
 
 #include <sched.h>
@@ -26,7 +26,7 @@ namespace plait::distributed {
 namespace {
 
 std::int64_t choose_message_bytes() {
-  const std::string value = setting("PLAIT_MPI_MESSAGE_BYTES");
+  const std::string value = environment_variable("PLAIT_MPI_MESSAGE_BYTES");
   if (value.empty()) return std::int64_t{1} << 30;
   int bytes = 0;
   const char* const end = value.data() + value.size();
@@ -128,14 +128,14 @@ std::uint64_t identify_cores() {
 void share_cores(Channel& channel, std::int64_t message_bytes) {
   const std::uint64_t own = identify_cores();
   std::vector<std::uint64_t> all(channel.size());
-  std::vector<Parcel> parcels;
-  parcels.reserve(all.size());
+  std::vector<PeerBuffers> peers;
+  peers.reserve(all.size());
   for (int peer = 0; peer < channel.size(); ++peer) {
-    parcels.push_back({peer, std::as_bytes(std::span(&own, 1)),
-                       std::as_writable_bytes(std::span(&all[peer], 1))});
+    peers.push_back({peer, std::as_bytes(std::span(&own, 1)),
+                     std::as_writable_bytes(std::span(&all[peer], 1))});
   }
-  channel.exchange(Label(text("init with messages of ", message_bytes, " bytes")), parcels);
-  if (!setting("PLAIT_NUM_THREADS").empty()) return;
+  channel.exchange(Label(text("init with messages of ", message_bytes, " bytes")), peers);
+  if (!environment_variable("PLAIT_NUM_THREADS").empty()) return;
   set_thread_count(std::max(1, thread_count() / static_cast<int>(std::ranges::count(all, own))));
 }
 

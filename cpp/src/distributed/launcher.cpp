@@ -28,23 +28,24 @@ std::filesystem::path parent_program() {
 
 }  // namespace
 
-std::string setting(const char* variable) {
+std::string environment_variable(const char* variable) {
   const char* value = std::getenv(variable);
   return value != nullptr ? value : "";
 }
 
 std::optional<Launcher> find_launcher() {
-  struct Sign {
+  struct SizeVariable {
     const char* variable;
     std::optional<Abi> abi;
   };
   // Slurm comes last, since the others start their own daemons through it.
-  static constexpr std::array<Sign, 4> signs{{{"OMPI_COMM_WORLD_SIZE", Abi::OpenMpi},
-                                              {"PMI_SIZE", Abi::Mpich},
-                                              {"MV2_COMM_WORLD_SIZE", Abi::Mpich},
-                                              {"SLURM_STEP_NUM_TASKS", std::nullopt}}};
-  for (const auto& [variable, abi] : signs) {
-    const std::string value = setting(variable);
+  static constexpr std::array<SizeVariable, 4> size_variables{
+      {{"OMPI_COMM_WORLD_SIZE", Abi::OpenMpi},
+       {"PMI_SIZE", Abi::Mpich},
+       {"MV2_COMM_WORLD_SIZE", Abi::Mpich},
+       {"SLURM_STEP_NUM_TASKS", std::nullopt}}};
+  for (const auto& [variable, abi] : size_variables) {
+    const std::string value = environment_variable(variable);
     const auto size = static_cast<int>(std::strtol(value.c_str(), nullptr, 10));
     if (size > 0) return Launcher{text(variable, "=", value), size, abi};
   }

@@ -23,6 +23,6 @@ std::optional<Launcher> find_launcher();
 std::optional<std::filesystem::path> find_launcher_daemon();
 
 /// An environment variable's value, which is empty if it is not set.
-std::string setting(const char* variable);
+std::string environment_variable(const char* variable);
 
 }  // namespace plait::distributed

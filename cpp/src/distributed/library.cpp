@@ -24,7 +24,8 @@ std::vector<fs::path>& added_folders() {
 /// An empty folder stands for the places that the system's loader searches.
 std::vector<fs::path> folders_to_search() {
   std::vector<fs::path> folders;
-  if (const std::string own = setting("OMPI_LIBDIR_LOC"); !own.empty()) folders.emplace_back(own);
+  if (const std::string own = environment_variable("OMPI_LIBDIR_LOC"); !own.empty())
+    folders.emplace_back(own);
   if (const auto daemon = find_launcher_daemon()) {
     folders.push_back(daemon->parent_path().parent_path() / "lib");
   }
@@ -47,7 +48,8 @@ std::vector<std::string> file_names(Abi abi) {
 }
 
 std::vector<std::string> candidates(std::optional<Abi> wanted) {
-  if (std::string chosen = setting("PLAIT_MPI_LIBRARY"); !chosen.empty()) return {chosen};
+  if (std::string chosen = environment_variable("PLAIT_MPI_LIBRARY"); !chosen.empty())
+    return {chosen};
   std::vector<std::string> paths;
   for (const fs::path& folder : folders_to_search()) {
     for (const Abi abi : {Abi::Mpich, Abi::OpenMpi}) {

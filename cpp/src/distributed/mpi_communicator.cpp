@@ -51,8 +51,8 @@ class CollectiveKernel : public Kernel {
  protected:
   /// `outgoing` and `incoming` give the bytes for a rank in the group.
   template <class Outgoing, class Incoming>
-  std::vector<Parcel> parcels(const Outgoing& outgoing, const Incoming& incoming) const {
-    std::vector<Parcel> all;
+  std::vector<PeerBuffers> peer_buffers(const Outgoing& outgoing, const Incoming& incoming) const {
+    std::vector<PeerBuffers> all;
     all.reserve(group.size());
     // Each starts with its successor, so that not all send to rank 0 at once.
     for (int step = 1; step <= group.size(); ++step) {
@@ -77,8 +77,9 @@ std::string describe(CollectiveKind kind, const Layout& operand) {
   return text(name_of(kind), " of ", ArrayType{operand.shape, operand.dtype});
 }
 
-/// Each rank reduces one block of the array, in the order of the ranks. Unless it is a SumScatter,
-/// they then gather the blocks. Each byte so leaves a rank at most twice, however many there are.
+/// A reduce-scatter: each rank reduces one block of the array, in the order of the ranks. Unless it
+/// is a SumScatter, they then gather the blocks. Each byte so leaves a rank at most twice, however
+/// many there are.
 class ReduceKernel final : public CollectiveKernel {
  public:
   ReduceKernel(const MpiCommunicator& group, CollectiveKind kind, const Layout& operand)
@@ -104,13 +105,14 @@ class ReduceKernel final : public CollectiveKernel {
     std::byte* const output = arguments.outputs[0];
     std::byte* const own = gathers_ ? blocks_.of(group.rank(), output).data() : output;
     group.channel().exchange(
-        label, parcels([&](int rank) { return blocks_.of(rank, arguments.inputs[0]); },
-                       [&](int rank) { return std::span(terms + rank * own_bytes_, own_bytes_); }));
+        label,
+        peer_buffers([&](int rank) { return blocks_.of(rank, arguments.inputs[0]); },
+                     [&](int rank) { return std::span(terms + rank * own_bytes_, own_bytes_); }));
     const std::byte* const operand = terms;
     if (reduce_) reduce_->run({{&operand, 1}, {&own, 1}, terms + terms_bytes_});
     if (!gathers_) return;
-    group.channel().transfer(parcels([&](int /*rank*/) { return std::span(own, own_bytes_); },
-                                     [&](int rank) { return blocks_.of(rank, output); }));
+    group.channel().transfer(peer_buffers([&](int /*rank*/) { return std::span(own, own_bytes_); },
+                                          [&](int rank) { return blocks_.of(rank, output); }));
   }
 
  private:
@@ -137,8 +139,8 @@ class BlockKernel final : public CollectiveKernel {
   void run(const KernelArguments& arguments) const override {
     group.channel().exchange(
         label,
-        parcels([&](int rank) { return blocks_.of(gathers_ ? 0 : rank, arguments.inputs[0]); },
-                [&](int rank) { return blocks_.of(rank, arguments.outputs[0]); }));
+        peer_buffers([&](int rank) { return blocks_.of(gathers_ ? 0 : rank, arguments.inputs[0]); },
+                     [&](int rank) { return blocks_.of(rank, arguments.outputs[0]); }));
   }
 
  private:
@@ -159,9 +161,9 @@ class RowsKernel final : public CollectiveKernel {
     const Blocks received = checked_blocks("receive", arguments.inputs[2], capacity_);
     std::byte* const output = arguments.outputs[0];
     std::fill(output + received.total(), output + capacity_ * row_bytes_, std::byte{0});
-    group.channel().exchange(label,
-                             parcels([&](int rank) { return sent.of(rank, arguments.inputs[0]); },
-                                     [&](int rank) { return received.of(rank, output); }));
+    group.channel().exchange(
+        label, peer_buffers([&](int rank) { return sent.of(rank, arguments.inputs[0]); },
+                            [&](int rank) { return received.of(rank, output); }));
   }
 
  private:

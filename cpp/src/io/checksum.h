@@ -6,7 +6,7 @@
 
 namespace plait::io {
 
-/// The checksum of some bytes whose own is `before`, followed by `bytes`.
+/// Continues the checksum `before` over `bytes`.
 std::uint32_t crc32(std::string_view bytes, std::uint32_t before = 0);
 
 }  // namespace plait::io

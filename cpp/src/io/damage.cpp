@@ -21,9 +21,9 @@ std::size_t bytes_needed(const ArrayType& type, std::string_view subject) {
   }
 }
 
-void require_shallow_json(std::string_view json, int most_levels, std::string_view subject) {
+void require_shallow_json(std::string_view json, int max_depth, std::string_view subject) {
   if (json.find('\0') != json.npos) damaged(subject, " is not valid JSON: it has a null byte");
-  std::int64_t levels = 0;
+  std::int64_t depth = 0;
   bool is_in_string = false;
   for (std::size_t place = 0; place < json.size(); ++place) {
     const char character = json[place];
@@ -32,9 +32,9 @@ void require_shallow_json(std::string_view json, int most_levels, std::string_vi
     } else if (is_in_string) {
       if (character == '\\') ++place;
     } else if (character == ']' || character == '}') {
-      --levels;
-    } else if ((character == '[' || character == '{') && ++levels > most_levels) {
-      damaged(subject, " is nested more than ", most_levels, " deep");
+      --depth;
+    } else if ((character == '[' || character == '{') && ++depth > max_depth) {
+      damaged(subject, " is nested more than ", max_depth, " deep");
     }
   }
 }

@@ -7,7 +7,7 @@
 
 namespace plait::io {
 
-/// Of an array in a file of any format. It is NumPy's limit too.
+/// The most axes of an array in a file of any format. It is NumPy's limit too.
 inline constexpr std::size_t most_axes = 64;
 
 /// Says what is wrong with a file's content.
@@ -22,7 +22,7 @@ auto naming_file(std::string_view operation, const std::string& name, const Acti
   try {
     return action();
   } catch (const ChangedFileError&) {
-    throw;  // It names its own.
+    throw;  // It already names its file.
   } catch (const std::runtime_error& error) {
     fail<std::runtime_error>(operation, name, ": ", error.what());
   }
@@ -36,6 +36,6 @@ std::size_t bytes_needed(const ArrayType& type, std::string_view subject);
 
 /// What must be ruled out before JSON is parsed: null bytes, which the parser takes for the end,
 /// and nesting, which costs it a hundred bytes of memory for each bracket.
-void require_shallow_json(std::string_view json, int most_levels, std::string_view subject);
+void require_shallow_json(std::string_view json, int max_depth, std::string_view subject);
 
 }  // namespace plait::io

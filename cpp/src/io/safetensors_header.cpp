@@ -22,7 +22,7 @@ static_assert(std::endian::native == std::endian::little, "the format is little-
 constexpr std::size_t length_size = sizeof(std::uint64_t);
 constexpr std::uint64_t most_header_bytes = 100'000'000;
 /// The format needs 3 levels. The rest is room for fields that a writer adds.
-constexpr int most_levels = 8;
+constexpr int max_depth = 8;
 /// An array needs at most 69. The parser's time grows with the square of the objects in one entry.
 constexpr int most_values_in_entry = 256;
 constexpr std::string_view metadata_key = "__metadata__";
@@ -82,7 +82,7 @@ TensorEntry tensor_in(const Json& entry, const std::string& name) {
 class HeaderParser {
  public:
   Header parse(std::string_view json) && {
-    require_shallow_json(json, most_levels, "its header");
+    require_shallow_json(json, max_depth, "its header");
     try {
       std::ignore = Json::parse(json, [this](int depth, Event event, Json& value) {
         return on_event(depth, event, value);

@@ -20,8 +20,8 @@
 namespace plait::io {
 namespace {
 
-/// For a kernel that no public op emits as it is. The rules depend on no shape, so they are those
-/// that `op` or its gradient uses on a tiny array, which is never computed.
+/// For a kernel that no public op emits as it is. Its rules do not depend on shapes, so they are
+/// taken from the graph of `op` and its gradient on a tiny array, which is never evaluated.
 template <class Kind>
 Arrays emit_as_in(const std::function<Array(const Array&)>& op, const Arrays& operands,
                   std::vector<ArrayType> results) {
@@ -137,8 +137,8 @@ Arrays restore_composite(const Rotate& kernel, const Arrays& operands) {
   require_rows(x);
   require_rows(operands[1]);
   const std::int64_t pairs = operands[1].shape(-1);
-  const ArrayType turns{with_extent(x.shape(), x.ndim() - 1, pairs), working_dtype(x.dtype())};
-  require(2 * pairs <= x.shape(-1) && operands[1].type() == turns && operands[2].type() == turns,
+  const ArrayType angles{with_extent(x.shape(), x.ndim() - 1, pairs), working_dtype(x.dtype())};
+  require(2 * pairs <= x.shape(-1) && operands[1].type() == angles && operands[2].type() == angles,
           "each row needs a cosine and a sine, in at least float32, for some of its pairs");
   return emit_as_in<Rotate>(
       [&](const Array& example) { return fast::rope(example, 2, kernel.interleaved, 1, 1, 0); },
@@ -177,14 +177,14 @@ Arrays restore_composite(const RepairConvolution& kernel, const Arrays& operands
               rank_of(kernel.dilations) == rank && rank_of(kernel.gaps) == rank &&
               kernel.first_axis >= 0 && kernel.first_axis <= result.ndim() - rank,
           "it needs settings for one to three of the result's axes");
-  for (const Array& factor : part_of(operands, 1)) {
-    require_rows(factor);
-    require(factor.dtype() == result.dtype() && factor.ndim() == result.ndim() + 1 &&
-                factor.shape(-1) == operands[1].shape(-1),
+  for (const Array& operand : part_of(operands, 1)) {
+    require_rows(operand);
+    require(operand.dtype() == result.dtype() && operand.ndim() == result.ndim() + 1 &&
+                operand.shape(-1) == operands[1].shape(-1),
             "the signal and the weights need the result's dtype and axes, and the same channels");
     for (int axis = 0; axis < result.ndim(); ++axis) {
       require((axis >= kernel.first_axis && axis < kernel.first_axis + rank) ||
-                  factor.shape(axis) == 1 || factor.shape(axis) == result.shape(axis),
+                  operand.shape(axis) == 1 || operand.shape(axis) == result.shape(axis),
               "the other axes must broadcast to the result's");
     }
   }

@@ -19,7 +19,7 @@ constexpr std::array<char, 8> magic = {'\x89', 'P', 'L', 'A', 'I', 'T', 'F', 'N'
 constexpr std::uint32_t format_version = 1;
 constexpr std::uint64_t most_description_bytes = 100'000'000;
 /// The deepest control flow takes 71. The rest is room for fields that a later release adds.
-constexpr int most_description_levels = 128;
+constexpr int max_description_depth = 128;
 constexpr std::size_t section_alignment = 64;
 
 struct Prefix {
@@ -93,7 +93,7 @@ FunctionFile read_container(const SharedBytes& file) {
   if (length > file.bytes.size() - sizeof prefix) damaged("its description runs past its end");
   const std::string_view sections = file.bytes.substr(sizeof(Prefix));
   FunctionFile content{sections.substr(0, length), {}};
-  require_shallow_json(content.description, most_description_levels, "its description");
+  require_shallow_json(content.description, max_description_depth, "its description");
   const auto arrays = read_safetensors({sections.substr(length), file.owner}).arrays;
   for (std::size_t place = 0; place < arrays.size(); ++place) {
     const auto constant = arrays.find(std::to_string(place));

@@ -21,42 +21,42 @@ concept Choice = std::is_enum_v<T>;
 
 // Writing.
 
-Json written(const StoredGraph& graph);
-Json written(const Step& step);
-Json written(const Signature& signature);
+Json as_json(const StoredGraph& graph);
+Json as_json(const Step& step);
+Json as_json(const Signature& signature);
 
-Json written(std::integral auto number) { return number; }
-Json written(const std::string& words) { return words; }
-Json written(Choice auto choice) { return schema::name_in_file(choice); }
+Json as_json(std::integral auto number) { return number; }
+Json as_json(const std::string& words) { return words; }
+Json as_json(Choice auto choice) { return schema::name_in_file(choice); }
 
 /// JSON has no numbers that are not finite.
-Json written(double number) {
+Json as_json(double number) {
   if (std::isfinite(number)) return number;
   return std::isnan(number) ? "nan" : number > 0 ? "inf" : "-inf";
 }
 
-Json written(std::complex<double> number) {
-  return Json::array({written(number.real()), written(number.imag())});
+Json as_json(std::complex<double> number) {
+  return Json::array({as_json(number.real()), as_json(number.imag())});
 }
 
-Json written(const Scalar& scalar) {
-  return std::visit([](auto number) { return written(number); }, scalar.number());
+Json as_json(const Scalar& scalar) {
+  return std::visit([](auto number) { return as_json(number); }, scalar.number());
 }
 
-Json written(const ArrayType& type) {
-  return {{"dtype", written(type.dtype)}, {"shape", type.shape}};
+Json as_json(const ArrayType& type) {
+  return {{"dtype", as_json(type.dtype)}, {"shape", type.shape}};
 }
 
 template <class T>
-Json written(const std::vector<T>& items) {
+Json as_json(const std::vector<T>& items) {
   Json list = Json::array();
-  for (const T& item : items) list.push_back(written(item));
+  for (const T& item : items) list.push_back(as_json(item));
   return list;
 }
 
-Json written(const Step& step) {
+Json as_json(const Step& step) {
   Json object;
-  const auto field = [&](const char* name, const auto& member) { object[name] = written(member); };
+  const auto field = [&](const char* name, const auto& member) { object[name] = as_json(member); };
   const schema::Name name =
       std::visit([&](auto op) { return schema::describe(op, field); }, step.op);
   object["op"] = name;
@@ -65,20 +65,20 @@ Json written(const Step& step) {
   return object;
 }
 
-Json written(const StoredGraph& graph) {
+Json as_json(const StoredGraph& graph) {
   Json object;
-  object["inputs"] = written(graph.inputs);
-  object["steps"] = written(graph.steps);
-  object["outputs"] = written(graph.outputs);
+  object["inputs"] = as_json(graph.inputs);
+  object["steps"] = as_json(graph.steps);
+  object["outputs"] = as_json(graph.outputs);
   return object;
 }
 
-Json written(const Signature& signature) {
+Json as_json(const Signature& signature) {
   Json object;
-  object["keywords"] = written(signature.keywords);
-  object["constants"] = written(signature.constants);
+  object["keywords"] = as_json(signature.keywords);
+  object["constants"] = as_json(signature.constants);
   object["random_key"] = signature.uses_random_key;
-  object["graph"] = written(signature.graph);
+  object["graph"] = as_json(signature.graph);
   return object;
 }
 
@@ -118,7 +118,7 @@ std::size_t graph_count(const StoredOp& op) {
   return std::holds_alternative<Scan>(op) ? 1 : 0;
 }
 
-/// Knows the way to the field that it is reading, for errors.
+/// Knows the path to the field that it is reading, for errors.
 class Reader {
  public:
   Description description(const Json& object) && {
@@ -268,7 +268,7 @@ std::string_view stable_name(StoredOp op) {
 std::string write_description(const Description& description) {
   Json object;
   object["metadata"] = description.metadata;
-  object["signatures"] = written(description.signatures);
+  object["signatures"] = as_json(description.signatures);
   try {
     return object.dump();
   } catch (const Json::type_error&) {

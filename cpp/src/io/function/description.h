@@ -15,7 +15,7 @@ std::string_view stable_name(StoredOp op);
 std::string write_description(const Description& description);
 
 /// Checks the form and the types of the fields, but not what the steps do. Throws
-/// std::invalid_argument, with the way to the field that is wrong.
+/// std::invalid_argument, with the path to the field that is wrong.
 Description read_description(std::string_view json);
 
 }  // namespace plait::io

@@ -1,5 +1,5 @@
 // A GatherMM in which negative ids become the one that the kernels skip.
-#include "distributed/skipping_product.h"
+#include "distributed/gather_mm_or_skip.h"
 
 #include "core/error.h"
 #include "graph/node.h"
