@@ -18,14 +18,14 @@ bool is_nest(nb::handle object) {
 }
 
 /// Converting an item can run Python code that changes the list, so each access is checked.
-nb::object item_of(nb::handle nest, std::int64_t position) {
-  if (position >= PySequence_Fast_GET_SIZE(nest.ptr())) {
+nb::object item_of(nb::handle sequence, std::int64_t position) {
+  if (position >= PySequence_Fast_GET_SIZE(sequence.ptr())) {
     fail("array", "a list changed size while it was being read");
   }
-  return nb::borrow(PySequence_Fast_GET_ITEM(nest.ptr(), position));
+  return nb::borrow(PySequence_Fast_GET_ITEM(sequence.ptr(), position));
 }
 
-std::int64_t length_of(nb::handle nest) { return PySequence_Fast_GET_SIZE(nest.ptr()); }
+std::int64_t length_of(nb::handle sequence) { return PySequence_Fast_GET_SIZE(sequence.ptr()); }
 
 void require_shallow(std::size_t depth) {
   if (depth < max_nesting) return;
@@ -33,9 +33,9 @@ void require_shallow(std::size_t depth) {
 }
 
 /// The lengths met on the way to the first element.
-Shape leading_shape(nb::handle nest) {
+Shape leading_shape(nb::handle sequence) {
   Shape shape;
-  for (nb::object level = nb::borrow(nest); is_nest(level); level = item_of(level, 0)) {
+  for (nb::object level = nb::borrow(sequence); is_nest(level); level = item_of(level, 0)) {
     require_shallow(shape.size());
     shape.push_back(length_of(level));
     if (shape.back() == 0) break;
@@ -74,18 +74,18 @@ bool collect_numbers(nb::handle object, std::span<const std::int64_t> shape,
 
 /// The first of the dtypes that Python numbers take which holds them all.
 Dtype common_dtype(const std::vector<Scalar>& numbers) {
-  static constexpr std::array ladder = {Dtype::Bool,   Dtype::Int32,   Dtype::Int64,
-                                        Dtype::UInt64, Dtype::Float32, Dtype::Complex64};
+  static constexpr std::array promotion_order = {Dtype::Bool,   Dtype::Int32,   Dtype::Int64,
+                                                 Dtype::UInt64, Dtype::Float32, Dtype::Complex64};
   if (numbers.empty()) return Dtype::Float32;
-  auto rung = ladder.begin();
+  auto widest = promotion_order.begin();
   for (const Scalar& number : numbers) {
-    rung = std::max(rung, std::ranges::find(ladder, number.default_dtype()));
+    widest = std::max(widest, std::ranges::find(promotion_order, number.default_dtype()));
   }
   const auto is_negative = [](const Scalar& number) { return number.to_double() < 0; };
-  if (*rung == Dtype::UInt64 && std::ranges::any_of(numbers, is_negative)) {
+  if (*widest == Dtype::UInt64 && std::ranges::any_of(numbers, is_negative)) {
     fail("array", "no integer dtype holds both negative numbers and those from 2**63 up");
   }
-  return *rung;
+  return *widest;
 }
 
 Scalar ready_to_store(const Scalar& number, Dtype dtype) {
@@ -104,18 +104,18 @@ Array from_numbers(const std::vector<Scalar>& numbers, const Shape& shape, Dtype
 
 Array from_object(nb::handle object, std::optional<Dtype> dtype, std::size_t depth);
 
-Array from_nest(nb::handle nest, std::optional<Dtype> dtype, std::size_t depth) {
+Array from_sequence(nb::handle sequence, std::optional<Dtype> dtype, std::size_t depth) {
   require_shallow(depth);
-  const Shape shape = leading_shape(nest);
+  const Shape shape = leading_shape(sequence);
   std::vector<Scalar> numbers;
   numbers.reserve(element_count(shape));
-  if (collect_numbers(nest, shape, dtype, numbers)) {
+  if (collect_numbers(sequence, shape, dtype, numbers)) {
     return from_numbers(numbers, shape, dtype ? *dtype : common_dtype(numbers));
   }
   // Arrays in a list are stacked and not read, so that transforms see through the list.
   Arrays rows;
   for (std::int64_t i = 0; i < shape[0]; ++i) {
-    rows.push_back(from_object(item_of(nest, i), dtype, depth + 1));
+    rows.push_back(from_object(item_of(sequence, i), dtype, depth + 1));
     if (rows.back().shape() != rows.front().shape()) {
       fail("array", "the lists are ragged: one item has the shape ",
            to_string(rows.front().shape()), " and another ", to_string(rows.back().shape()));
@@ -126,7 +126,7 @@ Array from_nest(nb::handle nest, std::optional<Dtype> dtype, std::size_t depth) 
 
 Array from_object(nb::handle object, std::optional<Dtype> dtype, std::size_t depth) {
   if (const Array* array = array_in(object)) return dtype ? astype(*array, *dtype) : *array;
-  if (is_nest(object)) return from_nest(object, dtype, depth);
+  if (is_nest(object)) return from_sequence(object, dtype, depth);
   if (PyObject_CheckBuffer(object.ptr())) return copy_buffer(object, dtype);
   if (const auto number = number_for(object, dtype)) {
     const Dtype chosen = dtype.value_or(number->default_dtype());

@@ -12,7 +12,7 @@ namespace plait::python {
 /// A double that a cast to `dtype` rounds as it should have rounded `value`.
 ///
 /// A cast to half precision goes through float, and a value just beside a tie may land on it there.
-/// Rounding to the odd float keeps it off.
+/// Rounding to odd avoids that double rounding.
 inline double safe_to_round(double value, Dtype dtype) {
   const auto nearest = static_cast<float>(value);
   if (!is_half(dtype) || !std::isfinite(nearest) || nearest == value) return value;

@@ -38,32 +38,32 @@ nb::object Compiled::call(const nb::tuple& args, const nb::dict& kwargs) {
   const Roots roots = {args, kwargs, state_[0], state_[1], function_};
   std::unique_lock turn(state_turns);
   history_.note_call();
-  Reading reading;
-  const auto entry = find(roots, reading);
+  PlaceValues current;
+  const auto entry = find(roots, current);
   if (!entry) {
-    reading = {};
+    current = {};
     note_trace(roots);
     return trace(roots);
   }
   if (entry->specialization) {
-    report_misfits(*entry, reading);
-    return run(*entry, reading);
+    report_type_mismatches(*entry, current);
+    return run(*entry, current);
   }
   turn.unlock();
   const std::optional<Array> random = is_staging() ? std::nullopt : std::optional(global_key());
   try {
     return plain();
   } catch (...) {
-    entry->key.restore(reading);
+    entry->key.restore(current);
     if (random) set_global_key(*random);
     throw;
   }
 }
 
-std::shared_ptr<const Compiled::Entry> Compiled::find(const Roots& roots, Reading& reading) {
+std::shared_ptr<const Compiled::Entry> Compiled::find(const Roots& roots, PlaceValues& current) {
   const auto admits = [&](const Entry& entry, const Arrays& substitutes) {
     return entry.key.device() == default_device() &&
-           !entry.key.first_failure(roots, reading, substitutes);
+           !entry.key.first_failure(roots, current, substitutes);
   };
   // Checking can run Python code, and so let another call change the list: the latest entry is
   // held, and the others are tried from a copy.
@@ -81,13 +81,13 @@ std::shared_ptr<const Compiled::Entry> Compiled::find(const Roots& roots, Readin
   return !substitutes.empty() && admits(*latest, substitutes) ? latest : nullptr;
 }
 
-void Compiled::report_misfits(const Entry& entry, const Reading& reading) {
-  for (const std::size_t place : reading.misfits) {
+void Compiled::report_type_mismatches(const Entry& entry, const PlaceValues& current) {
+  for (const std::size_t place : current.type_mismatches) {
     const auto path =
         nb::cast<std::string>(capture_helper("places", "path_of")(entry.key.places(), place));
-    if (!history_.is_strict() && !reported_misfits_.insert(path).second) continue;
+    if (!history_.is_strict() && !reported_mismatches_.insert(path).second) continue;
     history_.complain(text("closes over the array ", path, ", which has become ",
-                           describe(reading.values[place]), ". From the call",
+                           describe(current.values[place]), ". From the call",
                            at_line(host().current_line()),
                            " on, its results are stale: they come from the last array that had the "
                            "traced shape and dtype. Pass the array as an argument, or keep it in a "
@@ -104,10 +104,10 @@ void Compiled::note_trace(const Roots& roots) {
   const auto latest = entries_.front();
   std::string reason = "the default device changed";
   bool only_shape = false;
-  Reading reading;
-  if (const auto place = latest->key.first_failure(roots, reading)) {
+  PlaceValues current;
+  if (const auto place = latest->key.first_failure(roots, current)) {
     const nb::object failure = capture_helper("places", "describe_failure")(
-        latest->key.places(), reading.listed(), *place);
+        latest->key.places(), current.listed(), *place);
     reason = nb::cast<std::string>(failure[0]);
     only_shape = nb::cast<bool>(failure[1]);
   }
@@ -139,7 +139,7 @@ nb::object Compiled::trace(const Roots& roots) {
   }
 
   entry->effects = Effects(recorded);
-  Reading reading{nb::cast<Objects>(search.attr("values")), tracker->arrays(), {}};
+  PlaceValues current{nb::cast<Objects>(search.attr("values")), tracker->arrays(), {}};
   Arrays outputs = nb::cast<Arrays>(recorded.attr("outputs"));
   tracker.reset();
   entry->specialization =
@@ -152,19 +152,19 @@ nb::object Compiled::trace(const Roots& roots) {
     why_not_kept_ = "it uses an array of an enclosing transform that is not among its inputs";
   }
   if (!why_not_kept_) remember(entry);
-  return run(*entry, reading);
+  return run(*entry, current);
 }
 
-nb::object Compiled::run(const Entry& entry, Reading& reading) {
+nb::object Compiled::run(const Entry& entry, PlaceValues& current) {
   const Specialization& specialization = entry.specialization.value();
   history_.note_use(specialization);
   if (!entries_.empty() && entries_.front().get() == &entry) {
-    substitutes_ = entry.key.substitutes_among(reading.arrays);
+    substitutes_ = entry.key.substitutes_among(current.arrays);
   }
-  const Arrays outputs = specialization.call(std::move(reading.arrays));
+  const Arrays outputs = specialization.call(std::move(current.arrays));
   // Writes that could not be undone wait until the call is known to succeed.
   if (entry.runs_at_once) eval(outputs);
-  return entry.effects.apply(reading.values, outputs);
+  return entry.effects.apply(current.values, outputs);
 }
 
 void Compiled::remember(std::shared_ptr<const Entry> entry) {

@@ -39,11 +39,11 @@ class Compiled {
     bool runs_at_once = false;
   };
 
-  std::shared_ptr<const Entry> find(const Roots& roots, Reading& reading);
-  void report_misfits(const Entry& entry, const Reading& reading);
+  std::shared_ptr<const Entry> find(const Roots& roots, PlaceValues& current);
+  void report_type_mismatches(const Entry& entry, const PlaceValues& current);
   void note_trace(const Roots& roots);
   nb::object trace(const Roots& roots);
-  nb::object run(const Entry& entry, Reading& reading);
+  nb::object run(const Entry& entry, PlaceValues& current);
   void remember(std::shared_ptr<const Entry> entry);
 
   nb::object function_;
@@ -51,9 +51,9 @@ class Compiled {
   bool shapeless_;
   History history_;
   std::list<std::shared_ptr<const Entry>> entries_;  // Most recently used first.
-  Arrays substitutes_;                       // The closed-over arrays that the first last had.
-  std::optional<std::string> why_not_kept_;  // Of the latest trace, if it was not.
-  std::unordered_set<std::string> reported_misfits_;
+  Arrays substitutes_;  // The closed-over arrays of the first entry's last call.
+  std::optional<std::string> why_not_kept_;  // Why the latest trace was not cached.
+  std::unordered_set<std::string> reported_mismatches_;
 };
 
 }  // namespace plait::python

@@ -40,7 +40,7 @@ bool has_content(nb::handle value, nb::handle expected) {
 
 }  // namespace
 
-nb::list Reading::listed() const {
+nb::list PlaceValues::listed() const {
   const nb::object absent = capture_helper("places", "ABSENT");
   nb::list list;
   for (const nb::object& value : values) list.append(value ? value : absent);
@@ -76,21 +76,22 @@ Key::Key(nb::list places, const Arrays& arrays) : places_(std::move(places)) {
       }
     }
     if (guard.check == Check::Array) {
-      const bool is_excused = nb::cast<bool>(field("keeps_last_fit"));
+      const bool allows_substitute = nb::cast<bool>(field("keeps_last_fit"));
       inputs_.push_back(
-          {arrays.at(inputs_.size()).type(), index, is_excused ? substitute_count++ : none});
+          {arrays.at(inputs_.size()).type(), index, allows_substitute ? substitute_count++ : none});
     }
     distinct_count_ += guard.check >= Check::Container ? 1 : 0;
     guards_.push_back(guard);
   }
 }
 
-std::optional<std::size_t> Key::first_failure(std::span<const nb::object> roots, Reading& reading,
+std::optional<std::size_t> Key::first_failure(std::span<const nb::object> roots,
+                                              PlaceValues& current,
                                               const Arrays& substitutes) const {
-  reading = {Objects(roots.begin(), roots.end()), {}, {}};
-  Objects& values = reading.values;
+  current = {Objects(roots.begin(), roots.end()), {}, {}};
+  Objects& values = current.values;
   values.resize(guards_.size());
-  reading.arrays.reserve(inputs_.size());
+  current.arrays.reserve(inputs_.size());
   AddressSet distinct(distinct_count_);
   for (std::size_t index = 0; index < guards_.size(); ++index) {
     const Guard& guard = guards_[index];
@@ -101,7 +102,7 @@ std::optional<std::size_t> Key::first_failure(std::span<const nb::object> roots,
     const nb::handle value = values[index];
     if (!holds(guard, value, values) ||
         (guard.check >= Check::Container && !distinct.insert(value.ptr())) ||
-        (guard.check == Check::Array && !read_array(value, reading, substitutes)) ||
+        (guard.check == Check::Array && !read_array(value, current, substitutes)) ||
         (guard.has_members && !read_members(guard, value, values))) {
       return index;
     }
@@ -168,17 +169,17 @@ bool Key::read_members(const Guard& guard, nb::handle object, Objects& values) c
   return visit_items(members_of(object), take) && std::none_of(member, end, matters);
 }
 
-bool Key::read_array(nb::handle value, Reading& reading, const Arrays& substitutes) const {
-  const Input& input = inputs_[reading.arrays.size()];
+bool Key::read_array(nb::handle value, PlaceValues& current, const Arrays& substitutes) const {
+  const Input& input = inputs_[current.arrays.size()];
   const Array* array = array_in(value);
   if (array == nullptr) return false;
   if (array->type() != input.type) {
     // A transform must see its own tracer used.
     if (input.substitute >= substitutes.size() || is_traced(*array)) return false;
     array = &substitutes[input.substitute];
-    reading.misfits.push_back(input.place);
+    current.type_mismatches.push_back(input.place);
   }
-  reading.arrays.push_back(*array);
+  current.arrays.push_back(*array);
   return true;
 }
 
@@ -192,11 +193,11 @@ Arrays Key::substitutes_among(const Arrays& inputs) const {
   return substitutes;
 }
 
-void Key::restore(const Reading& reading) const {
+void Key::restore(const PlaceValues& current) const {
   for (std::size_t input = 0; input < inputs_.size(); ++input) {
-    *array_in(reading.values[inputs_[input].place]) = reading.arrays[input];
+    *array_in(current.values[inputs_[input].place]) = current.arrays[input];
   }
-  capture_helper("changes", "restore")(places_, reading.listed());
+  capture_helper("changes", "restore")(places_, current.listed());
 }
 
 }  // namespace plait::python

@@ -27,11 +27,11 @@ enum class Check : std::uint8_t {
 };
 
 /// What the places hold for one call.
-struct Reading {
+struct PlaceValues {
   Objects values;
   Arrays arrays;  ///< The inputs of the plan.
-  /// The places of the arrays whose type is wrong, but that were excused.
-  std::vector<std::size_t> misfits;
+  /// The places of the arrays whose type has changed, and for which a substitute was used.
+  std::vector<std::size_t> type_mismatches;
 
   /// The values for Python.
   nb::list listed() const;
@@ -43,14 +43,14 @@ class Key {
   Key(nb::list places, const Arrays& arrays);
 
   /// Reads the places that `roots` lead to, and gives the first whose guard fails. A closed-over
-  /// array of another type is excused if `substitutes` has one to use in its stead.
-  std::optional<std::size_t> first_failure(std::span<const nb::object> roots, Reading& reading,
+  /// array of another type passes if `substitutes` has one to use instead.
+  std::optional<std::size_t> first_failure(std::span<const nb::object> roots, PlaceValues& current,
                                            const Arrays& substitutes = {}) const;
 
   /// Of these inputs, the closed-over arrays that the function only reads.
   Arrays substitutes_among(const Arrays& inputs) const;
   /// Makes every place and array what it was.
-  void restore(const Reading& reading) const;
+  void restore(const PlaceValues& current) const;
 
   /// It holds every Python object of the key.
   const nb::list& places() const { return places_; }
@@ -89,7 +89,7 @@ class Key {
   bool holds(const Guard& guard, nb::handle value, Objects& values) const;
   bool read_items(const Guard& guard, nb::handle container, Objects& values) const;
   bool read_members(const Guard& guard, nb::handle object, Objects& values) const;
-  bool read_array(nb::handle value, Reading& reading, const Arrays& substitutes) const;
+  bool read_array(nb::handle value, PlaceValues& current, const Arrays& substitutes) const;
 
   nb::list places_;
   std::vector<Guard> guards_;

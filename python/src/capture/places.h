@@ -31,7 +31,8 @@ inline nb::object members_of(nb::handle object) {
   return owned(PyObject_GenericGetDict(object.ptr(), nullptr));
 }
 
-/// An ordered dict keeps a list of its own beside the hash table, so it must be asked politely.
+/// An ordered dict keeps a list of its own beside the hash table, so the PyDict functions must not
+/// be used on it.
 inline bool is_plain_dict(nb::handle object) {
   PyObject* const raw = object.ptr();
   return PyDict_Check(raw) && (Py_TYPE(raw)->tp_iter == PyDict_Type.tp_iter || !PyODict_Check(raw));

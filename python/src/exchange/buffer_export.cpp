@@ -13,7 +13,7 @@ namespace plait::python {
 namespace {
 
 /// What a `Py_buffer` points to. It outlives any repointing of the Python array.
-struct Loan {
+struct ExportedBuffer {
   ArrayData data;
   std::vector<Py_ssize_t> shape;
   std::vector<Py_ssize_t> strides;
@@ -56,31 +56,32 @@ ArrayData strided_copy_of(const Array& array) {
 }
 
 /// `array` is a handle of its own, since evaluating may repoint the Python object.
-void lend(const Array& array, Py_buffer& view, int flags) {
+void fill_view(const Array& array, Py_buffer& view, int flags) {
   const auto wants = [flags](int request) { return (flags & request) == request; };
   if (wants(PyBUF_WRITABLE)) refuse("an array's memory is read-only. np.array(a) makes a copy");
   if (array.ndim() > max_nesting) refuse("a buffer can have at most 64 axes");
   if (wants(PyBUF_F_CONTIGUOUS) && array.ndim() > 1) refuse("there is no column-major buffer");
   view.format = wants(PyBUF_FORMAT) ? const_cast<char*>(format_of(array.dtype())) : nullptr;
 
-  auto loan = std::make_unique<Loan>();
+  auto exported = std::make_unique<ExportedBuffer>();
   const bool takes_gaps = wants(PyBUF_STRIDES) && !wants(PyBUF_C_CONTIGUOUS) &&
                           !wants(PyBUF_F_CONTIGUOUS) && !wants(PyBUF_ANY_CONTIGUOUS);
-  loan->data = takes_gaps ? strided_copy_of(array) : copy_of(array);
+  exported->data = takes_gaps ? strided_copy_of(array) : copy_of(array);
   view.itemsize = size_of(array.dtype());
-  loan->shape.assign(array.shape().begin(), array.shape().end());
-  for (const auto stride : loan->data.strides) loan->strides.push_back(stride * view.itemsize);
+  exported->shape.assign(array.shape().begin(), array.shape().end());
+  for (const auto stride : exported->data.strides)
+    exported->strides.push_back(stride * view.itemsize);
 
   // An empty array may have no memory, and consumers expect an address.
   view.buf =
-      array.size() > 0 ? const_cast<std::byte*>(loan->data.first) : static_cast<void*>(&view);
+      array.size() > 0 ? const_cast<std::byte*>(exported->data.first) : static_cast<void*>(&view);
   view.len = array.nbytes();
   view.readonly = 1;
   view.ndim = wants(PyBUF_ND) ? array.ndim() : 1;
-  view.shape = wants(PyBUF_ND) ? loan->shape.data() : nullptr;
-  view.strides = wants(PyBUF_STRIDES) ? loan->strides.data() : nullptr;
+  view.shape = wants(PyBUF_ND) ? exported->shape.data() : nullptr;
+  view.strides = wants(PyBUF_STRIDES) ? exported->strides.data() : nullptr;
   view.suboffsets = nullptr;
-  view.internal = loan.release();
+  view.internal = exported.release();
 }
 
 /// Sets the Python error for a C++ exception. Only a call through nanobind runs its translators.
@@ -96,7 +97,7 @@ int get_buffer(PyObject* self, Py_buffer* view, int flags) noexcept {
   view->obj = nullptr;
   try {
     if (!nb::inst_ready(self)) refuse("this array was never initialised");
-    lend(Array(*nb::inst_ptr<Array>(stand_in_for(self))), *view, flags);
+    fill_view(Array(*nb::inst_ptr<Array>(stand_in_for(self))), *view, flags);
   } catch (...) {
     set_python_error(std::current_exception());
     return -1;
@@ -106,7 +107,7 @@ int get_buffer(PyObject* self, Py_buffer* view, int flags) noexcept {
 }
 
 void release_buffer(PyObject* /*self*/, Py_buffer* view) noexcept {
-  const std::unique_ptr<Loan> loan(static_cast<Loan*>(view->internal));
+  const std::unique_ptr<ExportedBuffer> exported(static_cast<ExportedBuffer*>(view->internal));
 }
 
 }  // namespace

@@ -23,7 +23,7 @@ Shape listed(const std::variant<std::int64_t, List>& setting) {
 template <std::size_t rank>
 void bind_rank(OpBinder& ops, const char* name, const char* transposed_name) {
   using Setting = const PerAxis<rank>&;
-  // Listing a setting for every axis has an input of another rank refused.
+  // With a setting for each axis, `conv_general` refuses an input of another rank.
   static constexpr auto for_all = [](Setting setting) {
     const Shape values = listed(setting);
     return values.size() == rank ? values : Shape(rank, values[0]);
