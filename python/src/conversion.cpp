@@ -78,9 +78,7 @@ bool is_operand(nb::handle object) {
 }
 
 bool is_meant_as_operand(nb::handle object) {
-  PyObject* pointer = object.ptr();
-  return is_operand(object) || PyList_Check(pointer) || PyTuple_Check(pointer) ||
-         PyUnicode_Check(pointer);
+  return is_operand(object) || is_list_or_tuple(object) || PyUnicode_Check(object.ptr());
 }
 
 Operand to_operand(nb::handle object) {

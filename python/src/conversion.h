@@ -20,6 +20,10 @@ inline constexpr int max_nesting = 64;
 /// The name of the object's type, for messages.
 std::string class_name(nb::handle object);
 
+inline bool is_list_or_tuple(nb::handle object) {
+  return PyList_Check(object.ptr()) || PyTuple_Check(object.ptr());
+}
+
 /// The handle inside an `mx.array`, or null for any other object.
 Array* array_in(nb::handle object);
 

@@ -7,6 +7,7 @@
 
 #include "core/backend.h"
 #include "graph/node.h"
+#include "ops/batch_axis.h"
 #include "ops/checks.h"
 #include "ops/extents.h"
 #include "ops/promotion.h"
@@ -165,7 +166,7 @@ Array without_repeats(const Array& a) {
 template <class Spec>
 std::vector<Batched> as_one_batch(Arrays (&composite)(const Spec&, const Arrays&), const Spec& spec,
                                   const std::vector<Batched>& inputs) {
-  const std::int64_t examples = std::ranges::find_if(inputs, &Batched::batched)->array.shape(0);
+  const std::int64_t examples = batch_size(inputs);
   const std::int64_t batch = inputs[0].array.shape(-4);
   Arrays operands;
   for (const Batched& input : inputs) {

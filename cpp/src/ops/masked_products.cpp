@@ -7,6 +7,7 @@
 #include "graph/node.h"
 #include "ops/checks.h"
 #include "ops/extents.h"
+#include "ops/matrices.h"
 #include "ops/positions.h"
 #include "plait/ops.h"
 
@@ -150,15 +151,15 @@ Array block_masked_mm(const Array& a, const Array& b, std::int64_t block_size,
 
   const Array left = atleast_2d(astype(a, whole.dtype()));
   const Array right = astype(b.ndim() == 1 ? expand_dims(b, 1) : b, whole.dtype());
-  const Shape batch = broadcast_shapes(extents(left.shape(), 0, left.ndim() - 2),
-                                       extents(right.shape(), 0, right.ndim() - 2));
-  const auto batch_of = [&](std::int64_t rows, std::int64_t columns) {
+  const Shape batch = broadcast_shapes(batch_of(left), batch_of(right));
+  const auto batched_shape = [&](std::int64_t rows, std::int64_t columns) {
     return joined(batch, {rows, columns});
   };
-  const Shape result = batch_of(left.shape(-2), right.shape(-1));
+  const Shape result = batched_shape(left.shape(-2), right.shape(-1));
   const BlockMask out("mask_out", masks.out, result, block_size);
-  const BlockMask lhs("mask_lhs", masks.lhs, batch_of(left.shape(-2), left.shape(-1)), block_size);
-  const BlockMask rhs("mask_rhs", masks.rhs, batch_of(right.shape(-2), right.shape(-1)),
+  const BlockMask lhs("mask_lhs", masks.lhs, batched_shape(left.shape(-2), left.shape(-1)),
+                      block_size);
+  const BlockMask rhs("mask_rhs", masks.rhs, batched_shape(right.shape(-2), right.shape(-1)),
                       block_size);
   if (left.size() == 0 || right.size() == 0) return whole;
   if (!out.skips() && !lhs.skips() && !rhs.skips()) {
@@ -166,7 +167,7 @@ Array block_masked_mm(const Array& a, const Array& b, std::int64_t block_size,
   }
   Arrays inputs = {lhs.scaled(left), rhs.scaled(right), out.kept(), lhs.kept(), rhs.kept()};
   for (Array& input : inputs) {
-    const Array all = broadcast_to(input, batch_of(input.shape(-2), input.shape(-1)));
+    const Array all = broadcast_to(input, batched_shape(input.shape(-2), input.shape(-1)));
     input = reshape(all, {-1, input.shape(-2), input.shape(-1)});
   }
   const Array product = reshape(block_sparse_product(inputs, block_size), result);

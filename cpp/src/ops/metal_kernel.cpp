@@ -6,6 +6,7 @@
 #include "core/backend.h"
 #include "core/sequences.h"
 #include "graph/node.h"
+#include "ops/batch_axis.h"
 #include "ops/checks.h"
 #include "plait/fast.h"
 #include "plait/ops.h"
@@ -63,7 +64,7 @@ Arrays emit_kernel(const CustomKernel& spec, Arrays operands,
 /// The source knows of no batch, so each example is a launch of its own.
 std::vector<Batched> run_each(const CustomKernel& spec, const std::vector<Batched>& inputs,
                               const std::vector<ArrayType>& outputs) {
-  const std::int64_t examples = std::ranges::find_if(inputs, &Batched::batched)->array.shape(0);
+  const std::int64_t examples = batch_size(inputs);
   std::vector<Arrays> results(outputs.size());
   for (std::int64_t example = 0; example < examples; ++example) {
     Arrays operands;

@@ -2,15 +2,13 @@
 #include "graph/node.h"
 #include "ops/checks.h"
 #include "ops/extents.h"
+#include "ops/matrices.h"
 #include "ops/positions.h"
 #include "ops/promotion.h"
 #include "plait/ops.h"
 
 namespace plait {
 namespace {
-
-/// The axes that count the matrices of an array.
-Shape batch_of(const Array& matrices) { return extents(matrices.shape(), 0, matrices.ndim() - 2); }
 
 /// The matrices, broadcast to `batch`.
 Array with_batch(const Array& matrices, const Shape& batch) {

@@ -7,6 +7,7 @@
 #include "graph/random_state.h"
 #include "ops/checks.h"
 #include "ops/extents.h"
+#include "ops/matrices.h"
 #include "ops/promotion.h"
 #include "ops/windows.h"
 #include "plait/linalg.h"
@@ -204,8 +205,8 @@ Array multivariate_normal(const Array& mean, const Array& covariance, const Shap
     fail(operation, "needs a mean (..., n) and a covariance (..., n, n), but got ",
          to_string(mean.shape()), " and ", to_string(covariance.shape()));
   }
-  const Shape parameters = common_shape(operation, extents(mean.shape(), 0, mean.ndim() - 1),
-                                        extents(covariance.shape(), 0, covariance.ndim() - 2));
+  const Shape parameters =
+      common_shape(operation, extents(mean.shape(), 0, mean.ndim() - 1), batch_of(covariance));
   const Shape rows = joined(common_shape(operation, parameters, shape), {1, mean.shape(-1)});
   // The symmetric square root exists where a Cholesky factor does not, and is unique.
   const auto [left, variances, right] = linalg::svd(astype(covariance, Dtype::Float32));

@@ -57,20 +57,6 @@ Batches batch(const Function& function, const Batches& inputs, const std::string
   return images_of(outputs);
 }
 
-std::int64_t batch_size(const Batches& inputs) {
-  return std::ranges::find_if(inputs, &Batched::batched)->array.shape(0);
-}
-
-Array with_batch_axis(const Batched& item, std::int64_t size) {
-  return item.batched ? item.array : broadcast_to(item.array, joined({size}, item.array.shape()));
-}
-
-Arrays with_batch_axes(const Batches& items, std::int64_t size) {
-  Arrays arrays;
-  for (const Batched& item : items) arrays.push_back(with_batch_axis(item, size));
-  return arrays;
-}
-
 Batches batch_axes_first(const Arrays& arguments, const BatchAxes& axes) {
   Batches inputs;
   for (std::size_t index = 0; index < arguments.size(); ++index) {

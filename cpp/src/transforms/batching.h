@@ -5,24 +5,16 @@
 #include <vector>
 
 #include "graph/primitive.h"
+#include "ops/batch_axis.h"
 #include "plait/transforms.h"
 
 namespace plait {
-
-using Batches = std::vector<Batched>;
 
 /// `name` is the user's function, for messages.
 Batches batch(const Function& function, const Batches& inputs, const std::string& name = {});
 
 /// At least one input is batched.
 Batches vmap_rule(const Primitive& primitive, const Batches& inputs);
-
-/// The extent of the batch axis of the first batched input.
-std::int64_t batch_size(const Batches& inputs);
-
-/// The array with a batch axis, repeated along a new one if it had none.
-Array with_batch_axis(const Batched& item, std::int64_t size);
-Arrays with_batch_axes(const Batches& items, std::int64_t size);
 
 /// Arguments as `in_axes` describes them.
 Batches batch_axes_first(const Arrays& arguments, const BatchAxes& axes);

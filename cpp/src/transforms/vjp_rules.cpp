@@ -2,6 +2,7 @@
 #include "graph/graph.h"
 #include "graph/node.h"
 #include "graph/view_search.h"
+#include "ops/matrices.h"
 #include "plait/ops.h"
 #include "transforms/autodiff.h"
 #include "transforms/collective_rules.h"
@@ -10,8 +11,6 @@
 
 namespace plait {
 namespace {
-
-Array adjoint(const Array& matrices) { return matrix_transpose(conjugate(matrices)); }
 
 /// Whether the array is the transpose of what is stored, as the `w.T` of a layer is. Its gradient
 /// is then computed transposed, so that the gradient of `w` comes out row-major.

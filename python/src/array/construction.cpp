@@ -13,10 +13,6 @@
 namespace plait::python {
 namespace {
 
-bool is_nest(nb::handle object) {
-  return PyList_Check(object.ptr()) || PyTuple_Check(object.ptr());
-}
-
 /// Converting an item can run Python code that changes the list, so each access is checked.
 nb::object item_of(nb::handle sequence, std::int64_t position) {
   if (position >= PySequence_Fast_GET_SIZE(sequence.ptr())) {
@@ -35,7 +31,8 @@ void require_shallow(std::size_t depth) {
 /// The lengths met on the way to the first element.
 Shape leading_shape(nb::handle sequence) {
   Shape shape;
-  for (nb::object level = nb::borrow(sequence); is_nest(level); level = item_of(level, 0)) {
+  for (nb::object level = nb::borrow(sequence); is_list_or_tuple(level);
+       level = item_of(level, 0)) {
     require_shallow(shape.size());
     shape.push_back(length_of(level));
     if (shape.back() == 0) break;
@@ -54,7 +51,7 @@ std::optional<Scalar> number_for(nb::handle object, std::optional<Dtype> dtype) 
 /// Appends the numbers in row-major order. Gives false on meeting anything but numbers and lists.
 bool collect_numbers(nb::handle object, std::span<const std::int64_t> shape,
                      std::optional<Dtype> dtype, std::vector<Scalar>& numbers) {
-  if (!is_nest(object)) {
+  if (!is_list_or_tuple(object)) {
     const auto number = number_for(object, dtype);
     if (!number) return false;
     if (!shape.empty()) fail("array", "the lists are ragged: a number stands beside a list");
@@ -126,7 +123,7 @@ Array from_sequence(nb::handle sequence, std::optional<Dtype> dtype, std::size_t
 
 Array from_object(nb::handle object, std::optional<Dtype> dtype, std::size_t depth) {
   if (const Array* array = array_in(object)) return dtype ? astype(*array, *dtype) : *array;
-  if (is_nest(object)) return from_sequence(object, dtype, depth);
+  if (is_list_or_tuple(object)) return from_sequence(object, dtype, depth);
   if (PyObject_CheckBuffer(object.ptr())) return copy_buffer(object, dtype);
   if (const auto number = number_for(object, dtype)) {
     const Dtype chosen = dtype.value_or(number->default_dtype());

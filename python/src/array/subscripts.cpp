@@ -40,7 +40,7 @@ Index to_index(nb::handle entry) {
   if (entry.is_none()) return NewAxis{};
   if (pointer == Py_Ellipsis) return Ellipsis{};
   if (const Array* array = array_in(entry)) return *array;
-  if (PyList_Check(pointer) || PyTuple_Check(pointer)) {
+  if (is_list_or_tuple(entry)) {
     // An empty list has no numbers to say that it is a list of integers.
     const Array array = to_array(entry);
     return array.size() == 0 ? astype(array, Dtype::Int32) : array;

@@ -20,10 +20,6 @@ struct Call {
   std::vector<std::string> order;  // Of the keywords, as they were given.
 };
 
-bool is_sequence(nb::handle object) {
-  return nb::isinstance<nb::tuple>(object) || nb::isinstance<nb::list>(object);
-}
-
 Array required_array(const char* operation, nb::handle object, const std::string& what) {
   if (const Array* array = array_in(object)) return *array;
   fail(operation, "inputs are arrays, given one by one or else as one tuple, one dict, or both; ",
@@ -34,7 +30,7 @@ Call parse_call(const char* operation, const nb::args& args, const nb::kwargs& k
   nb::object positional = args;
   nb::dict named = kwargs;
   if (kwargs.empty() && !args.empty()) {
-    const bool has_sequence = is_sequence(args[0]);
+    const bool has_sequence = is_list_or_tuple(args[0]);
     const bool has_dict = nb::isinstance<nb::dict>(args[args.size() - 1]);
     if (args.size() == std::size_t{has_sequence} + std::size_t{has_dict}) {
       positional = has_sequence ? nb::object(args[0]) : nb::tuple();
@@ -57,7 +53,8 @@ Call parse_call(const char* operation, const nb::args& args, const nb::kwargs& k
 
 Arrays parse_outputs(nb::handle result) {
   Arrays outputs;
-  for (const nb::handle item : is_sequence(result) ? nb::borrow(result) : nb::make_tuple(result)) {
+  for (const nb::handle item :
+       is_list_or_tuple(result) ? nb::borrow(result) : nb::make_tuple(result)) {
     const Array* array = array_in(item);
     if (array == nullptr) {
       fail(exporting, "the function must return an array, or a flat tuple or list of arrays, but ",

@@ -22,12 +22,10 @@ std::vector<PadWidth> to_pad_widths(nb::handle argument) {
     }
     return {widths.front(), widths.back()};
   };
-  const auto is_nest = [](nb::handle object) {
-    return nb::isinstance<nb::list>(object) || nb::isinstance<nb::tuple>(object);
-  };
-  if (!is_nest(argument)) return {pair_of(argument)};
+
+  if (!is_list_or_tuple(argument)) return {pair_of(argument)};
   const nb::tuple items(argument);
-  if (!items.empty() && !is_nest(items[0])) return {pair_of(items)};
+  if (!items.empty() && !is_list_or_tuple(items[0])) return {pair_of(items)};
   std::vector<PadWidth> widths;
   for (const nb::handle item : items) widths.push_back(pair_of(item));
   return widths;

@@ -12,12 +12,8 @@
 namespace plait::python {
 namespace {
 
-bool is_sequence(nb::handle object) {
-  return nb::isinstance<nb::tuple>(object) || nb::isinstance<nb::list>(object);
-}
-
 nb::list as_list(nb::handle object) {
-  return is_sequence(object) ? nb::list(nb::tuple(object)) : nb::list(nb::make_tuple(object));
+  return is_list_or_tuple(object) ? nb::list(nb::tuple(object)) : nb::list(nb::make_tuple(object));
 }
 
 /// The arguments that a gradient is taken by: `(list of positional ones, dict of named ones)`.
@@ -59,12 +55,13 @@ nb::object call_with_gradient(nb::handle function, const nb::list& positions, co
     }
     value = function(*all_args, **nb::object(kwargs.attr("__or__")(traced[1])));
     copies.keep_changes();
-    if (!with_value && is_sequence(value)) {
+    if (!with_value && is_list_or_tuple(value)) {
       fail("grad",
            "the function must return one scalar array; to have other results back as well, use "
            "value_and_grad");
     }
-    const nb::object loss = is_sequence(value) && nb::len(value) > 0 ? nb::object(value[0]) : value;
+    const nb::object loss =
+        is_list_or_tuple(value) && nb::len(value) > 0 ? nb::object(value[0]) : value;
     if (array_in(loss) == nullptr) {
       fail("grad", "the function must return a scalar array, or a tuple that starts with one, but ",
            "it gave a value of type ", class_name(loss));

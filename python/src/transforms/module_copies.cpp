@@ -14,7 +14,7 @@ bool may_hold_module(nb::handle rebuilt) {
   };
   if (array_in(rebuilt) != nullptr) return false;
   if (PyDict_CheckExact(rebuilt.ptr())) return any_of(owned(PyDict_Values(rebuilt.ptr())));
-  if (PyList_Check(rebuilt.ptr()) || PyTuple_Check(rebuilt.ptr())) return any_of(rebuilt);
+  if (is_list_or_tuple(rebuilt)) return any_of(rebuilt);
   return PyDict_Check(rebuilt.ptr()) || nb::hasattr(rebuilt.type(), "__dataclass_fields__");
 }
 

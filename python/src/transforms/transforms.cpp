@@ -61,8 +61,7 @@ BatchAxes axes_in(const Tree& tree, nb::handle axes, std::string_view what) {
 
 /// The axes of a lone argument or result may be given with or without a tuple around them.
 nb::object axes_of_sole(nb::handle axes) {
-  const bool is_wrapped =
-      (nb::isinstance<nb::tuple>(axes) || nb::isinstance<nb::list>(axes)) && nb::len(axes) == 1;
+  const bool is_wrapped = is_list_or_tuple(axes) && nb::len(axes) == 1;
   return is_wrapped ? nb::object(axes[0]) : nb::borrow(axes);
 }
 

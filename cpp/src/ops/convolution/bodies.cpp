@@ -123,11 +123,6 @@ Array repaired_signal(const Array& result, const Array& input, const Array& weig
 
 }  // namespace
 
-Shape signal_shape(std::int64_t batch, const Shape& positions, std::int64_t groups,
-                   std::int64_t channels) {
-  return joined(joined({batch}, positions), {groups, channels});
-}
-
 Array correlate_body(const Array& input, const Array& weight, const Geometry& geometry) {
   const Array result = correlate_quickly(with_input_dilated(input, geometry), weight,
                                          without_input_dilation(geometry));

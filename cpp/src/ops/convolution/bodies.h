@@ -9,7 +9,4 @@ Array correlate_body(const Array& input, const Array& weight, const Geometry& ge
 Array input_gradient_body(const Array& output, const Array& weight, const Geometry& geometry);
 Array weight_gradient_body(const Array& input, const Array& output, const Geometry& geometry);
 
-Shape signal_shape(std::int64_t batch, const Shape& positions, std::int64_t groups,
-                   std::int64_t channels);
-
 }  // namespace plait::convolution

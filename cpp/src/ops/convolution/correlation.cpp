@@ -53,6 +53,11 @@ Array emit_bilinear(const Definition& definition, const Array& left, const Array
 
 }  // namespace
 
+Shape signal_shape(std::int64_t batch, const Shape& positions, std::int64_t groups,
+                   std::int64_t channels) {
+  return joined(joined({batch}, positions), {groups, channels});
+}
+
 Shape each(const Geometry& geometry, std::int64_t AxisGeometry::* field) {
   Shape values;
   for (const AxisGeometry& along : geometry) values.push_back(along.*field);

@@ -31,6 +31,9 @@ struct AxisGeometry {
 };
 using Geometry = std::vector<AxisGeometry>;
 
+Shape signal_shape(std::int64_t batch, const Shape& positions, std::int64_t groups,
+                   std::int64_t channels);
+
 /// One field of each axis.
 Shape each(const Geometry& geometry, std::int64_t AxisGeometry::* field);
 

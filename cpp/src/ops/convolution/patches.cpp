@@ -132,9 +132,8 @@ Array weight_gradient_depthwise(const Piece& piece, const Array& output) {
 }  // namespace
 
 Array correlate_by_im2col(const Array& input, const Array& weight, const Geometry& geometry) {
-  const Shape channels = {weight.shape(0), weight.shape(1)};
-  const Shape shape =
-      joined(joined({input.shape(0)}, each(geometry, &AxisGeometry::outputs)), channels);
+  const Shape shape = signal_shape(input.shape(0), each(geometry, &AxisGeometry::outputs),
+                                   weight.shape(0), weight.shape(1));
   const Array matrices = flatten(weight, 2);
   const bool depthwise = is_depthwise(input, geometry);
   const Arrays taps = depthwise ? unstack(contiguous(transpose(widened(matrices)))) : Arrays{};

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "graph/node.h"
+#include "ops/batch_axis.h"
 #include "ops/convolution/correlation.h"
 #include "ops/extents.h"
 #include "plait/ops.h"
@@ -10,7 +11,7 @@ namespace plait::convolution {
 namespace {
 
 std::vector<Batched> repair_each(RepairConvolution spec, const std::vector<Batched>& inputs) {
-  const std::int64_t examples = std::ranges::find_if(inputs, &Batched::batched)->array.shape(0);
+  const std::int64_t examples = batch_size(inputs);
   Arrays operands;
   for (const auto& [array, batched] : inputs) {
     operands.push_back(batched ? array : expand_dims(array, 0));

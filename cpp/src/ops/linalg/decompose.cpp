@@ -7,6 +7,7 @@
 #include "graph/node.h"
 #include "ops/checks.h"
 #include "ops/extents.h"
+#include "ops/matrices.h"
 #include "plait/ops.h"
 #include "plait/transforms.h"
 
@@ -162,10 +163,6 @@ CompositeRules rules_for(const Function& function, TangentRule rule) {
   };
   return rules;
 }
-
-Shape batch_of(const Array& matrices) { return extents(matrices.shape(), 0, matrices.ndim() - 2); }
-
-Array adjoint(const Array& matrices) { return swapaxes(conjugate(matrices), -1, -2); }
 
 Array diagonal_of(const Array& matrices) { return diagonal(matrices, 0, -2, -1); }
 

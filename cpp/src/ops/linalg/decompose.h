@@ -21,9 +21,6 @@ TangentRule tangent_rule_of(Decomposition kind);
 /// The jvp, vjp and vmap of the composite that `function` emits for a batch of matrices.
 CompositeRules rules_for(const Function& function, TangentRule rule);
 
-/// The axes that count the matrices.
-Shape batch_of(const Array& matrices);
-Array adjoint(const Array& matrices);
 Array diagonal_of(const Array& matrices);
 /// One identity matrix, with the dtype of `like`.
 Array identity_like(const Array& like, std::int64_t size);

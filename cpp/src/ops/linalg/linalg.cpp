@@ -8,6 +8,7 @@
 #include "ops/checks.h"
 #include "ops/extents.h"
 #include "ops/linalg/decompose.h"
+#include "ops/matrices.h"
 #include "ops/promotion.h"
 #include "ops/windows.h"
 #include "plait/ops.h"

@@ -1,6 +1,7 @@
 // The jvp of each decomposition. Reverse mode is derived from these rules, and they are written in
 // ops, so they can be differentiated again.
 #include "ops/linalg/decompose.h"
+#include "ops/matrices.h"
 #include "ops/windows.h"
 #include "plait/ops.h"
 

@@ -3,6 +3,7 @@
 
 #include "core/sequences.h"
 #include "graph/node.h"
+#include "ops/batch_axis.h"
 #include "ops/checks.h"
 #include "ops/promotion.h"
 #include "ops/quantization/codes.h"
@@ -26,12 +27,7 @@ Array emit_dequantize(Arrays inputs, const Dequantize& spec);
 
 /// It takes any leading axes, so a batch is one more.
 std::vector<Batched> dequantize_batch(const std::vector<Batched>& inputs, const Dequantize& spec) {
-  const std::int64_t size = std::ranges::find(inputs, true, &Batched::batched)->array.shape(0);
-  Arrays arrays;
-  for (const auto& [array, batched] : inputs) {
-    arrays.push_back(batched ? array : broadcast_to(array, joined(Shape{size}, array.shape())));
-  }
-  return {{emit_dequantize(std::move(arrays), spec), true}};
+  return {{emit_dequantize(with_batch_axes(inputs, batch_size(inputs)), spec), true}};
 }
 
 Array emit_dequantize(Arrays inputs, const Dequantize& spec) {

@@ -6,6 +6,7 @@
 
 #include "ops/checks.h"
 #include "ops/extents.h"
+#include "ops/matrices.h"
 #include "plait/ops.h"
 
 namespace plait::quantization {
@@ -106,7 +107,7 @@ Array checked_global_scale(std::string_view operation, const Array& global_scale
   if (mode != QuantizationMode::Nvfp4) {
     fail(operation, "the mode '", row_of(mode).name, "' takes no global_scale: only 'nvfp4' does");
   }
-  const Shape leading = extents(matrices.shape(), 0, matrices.ndim() - 2);
+  const Shape leading = batch_of(matrices);
   if (global_scale.dtype() != Dtype::Float32 ||
       (global_scale.size() != 1 && global_scale.shape() != leading)) {
     fail(operation, "global_scale must be float32, with one element or with the shape ",
