@@ -23,11 +23,10 @@ inline long lesser(long a, long b) { return a < b ? a : b; }
 /// The number of blocks that cover `count` items.
 inline long ceil_divide(long count, long block) { return quotient(count + block - 1, block); }
 
-/// Splits a flat index: returns its coordinate on the innermost axis, and leaves the rest in
-/// `flat`.
-inline long split_index(thread long& flat, long extent) {
-  const long rest = quotient(flat, extent);
-  const long coordinate = flat - rest * extent;
-  flat = rest;
+/// Returns the coordinate on the innermost axis, and leaves the rest in `flat_index`.
+inline long split_index(thread long& flat_index, long extent) {
+  const long rest = quotient(flat_index, extent);
+  const long coordinate = flat_index - rest * extent;
+  flat_index = rest;
   return coordinate;
 }
