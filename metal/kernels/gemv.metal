@@ -112,7 +112,8 @@ kernel void gemv_dot(
   }
 }
 
-/// For weights whose lines are rows. Each thread sweeps a run of columns down a slice of the depth.
+/// For weights whose lines are rows. Each thread adds up scaled rows, for a run of columns and a
+/// slice of the depth.
 template <typename X, typename Format, typename Out, uint Rows>
 kernel void gemv_axpy(
     const device X* x [[buffer(0)]], const device long* positions [[buffer(1)]],

@@ -1,7 +1,7 @@
 // Norm and NormBackward.
 #include "rows.h"
 
-/// A row, less its mean if the norm is centred, and the factor that normalises that.
+/// A row, less its mean if the norm is centred, and the inverse RMS of that.
 template <typename T>
 struct CentredRow {
   Row<T> x;

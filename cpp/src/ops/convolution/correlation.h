@@ -12,9 +12,9 @@
 
 namespace plait::convolution {
 
-/// The geometry along one axis: at output position `o`, tap `t` reads the input at `first + o *
-/// stride + t * dilation`. The inputs lie `input_dilation` apart from position 0, and a tap that
-/// falls on none of them adds nothing, even if its weight is infinite.
+/// The geometry along one axis: at output position `o`, tap `t` reads the input at
+/// `first + o * stride + t * dilation`. The inputs lie `input_dilation` apart from position 0, and
+/// a tap that falls on none of them adds nothing, even if its weight is infinite.
 struct AxisGeometry {
   std::int64_t inputs;
   std::int64_t outputs;
