@@ -30,4 +30,4 @@ def test_a_decoded_token_reads_little_but_its_active_weights_and_cache_and_waits
 def test_no_kind_of_kernel_has_a_race_or_lacks_a_barrier(tmp_path):
     settings = {"METAL_EMULATOR_TRACE": str(tmp_path / "trace"), "XDG_CACHE_HOME": str(tmp_path)}
     assert "agree with the CPU" in python("-m", "plait", "doctor", "--no-timing", **settings)
-    assert "pull_back_to_queries" in (tmp_path / "trace").read_text()
+    assert "attention_backward_dq" in (tmp_path / "trace").read_text()
