@@ -1,7 +1,7 @@
 // What all the attention kernels share: the matrix of one head, and the masking of its scores.
 #pragma once
 
-// The largest score is subtracted from itself, and must give zero however large it is.
+// No fused multiply-adds: the largest score minus itself must be zero, however large it is.
 #pragma METAL fp contract(off)
 
 #include "runs.h"
@@ -15,7 +15,7 @@ struct Head {
   long rows;
   uint features;
 
-  /// Beyond the matrix all is zero.
+  /// Elements outside the matrix read as zero.
   Run run(long row, uint feature) const {
     if (row >= rows || feature >= features) return filled(0.0f);
     return read_run(data + row * row_step + feature * feature_step, feature_step,
@@ -43,7 +43,7 @@ struct Heads {
 
 template <typename T>
 Heads<T> heads_of(const device T* queries, const device T* keys, const device T* values,
-                  constant Attending& shape, long batch, long head) {
+                  constant AttentionParams& shape, long batch, long head) {
   const long key_head = quotient(head, shape.heads_per_key_head);
   return Heads<T>{
       head_of(queries, shape.query_steps, batch, head, shape.queries, shape.features),
@@ -51,26 +51,27 @@ Heads<T> heads_of(const device T* queries, const device T* keys, const device T*
       head_of(values, shape.value_steps, batch, key_head, shape.keys, shape.value_features)};
 }
 
-/// No query up to this one sees a key from the result on.
-inline long keys_seen_by(long query, constant Attending& shape) {
+/// The end of the range of keys that this query, or any earlier one, can see.
+inline long key_end_of(long query, constant AttentionParams& shape) {
   return lesser(query + shape.keys - shape.queries + shape.ahead, shape.keys);
 }
 
-/// No query from this one on sees a key before the result.
-inline long first_key_of(long query, constant Attending& shape) {
+/// The start of the range of keys that this query, or any later one, can see.
+inline long first_key_of(long query, constant AttentionParams& shape) {
   return max(query + shape.keys - shape.queries + 1 - shape.behind, long(0));
 }
 
-/// The mask's dtype is a value and not a template argument, as all threads take the same branch.
-struct Scoring {
+/// Scales and masks the scores of one head. The mask's dtype is a value and not a template
+/// argument, as all threads take the same branch.
+struct ScoreMask {
   const device uchar* mask;
   long mask_offset;
-  constant Attending* shape;
+  constant AttentionParams* shape;
 
   /// The score of a product, or -infinity for a pair that is hidden or does not exist.
   float score(float product, long query, long key) const {
     if (query >= shape->queries || key < first_key_of(query, *shape) ||
-        key >= keys_seen_by(query, *shape)) {
+        key >= key_end_of(query, *shape)) {
       return -INFINITY;
     }
     const float scaled = product * shape->scale;
@@ -85,24 +86,24 @@ struct Scoring {
     }
   }
 
-  /// Whether the query sees all these keys, with their products as they are.
+  /// Whether the query sees all these keys, and there is no mask to apply.
   bool sees_all(long query, long first_key, long count) const {
     return shape->mask_kind == MaskKind::None && query < shape->queries &&
            first_key >= first_key_of(query, *shape) &&
-           first_key + count <= keys_seen_by(query, *shape);
+           first_key + count <= key_end_of(query, *shape);
   }
 };
 
-inline Scoring scoring_of(const device uchar* mask, constant Attending& shape, long batch,
-                          long head) {
-  return Scoring{mask, head_offset(shape.mask_steps, batch, head), &shape};
+inline ScoreMask score_mask_of(const device uchar* mask, constant AttentionParams& shape,
+                               long batch, long head) {
+  return ScoreMask{mask, head_offset(shape.mask_steps, batch, head), &shape};
 }
 
-/// What to take from scores before `exp`. An infinite score gives NaN, as it does in a softmax.
+/// What to subtract from scores before `exp`. An infinite score gives NaN, as it does in a softmax.
 inline float score_shift(float reference) { return reference == -INFINITY ? 0.0f : reference; }
 
 /// The factor that makes weights of this total sum to 1. A query that sees no key gets zeros.
 inline float normaliser(float total) { return total == 0.0f ? 0.0f : 1.0f / total; }
 
 /// `exp`, by the function that the GPU has an instruction for.
-inline float weight_of(float shifted_score) { return exp2(shifted_score * M_LOG2E_F); }
+inline float fast_exp(float shifted_score) { return exp2(shifted_score * M_LOG2E_F); }

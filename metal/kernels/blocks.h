@@ -1,7 +1,7 @@
 // The 8 x 8 blocks that a simdgroup multiplies, and the two elements of each that a lane holds.
 //
-// MSL does not say which those are. This is where every Apple GPU puts them, and what
-// `plait doctor` would find untrue of another.
+// MSL does not specify which lane holds which. This is the layout of every Apple GPU so far, and
+// `plait doctor` would fail on another.
 #pragma once
 
 #include "runs.h"
@@ -18,7 +18,7 @@ inline LanePlace place_of(uint lane) {
 
 /// The combination of the values of the four lanes that share a row.
 template <typename Combine>
-float fold_row(float value, Combine combine) {
+float reduce_row(float value, Combine combine) {
   value = combine(value, simd_shuffle_xor(value, ushort(1)));
   return combine(value, simd_shuffle_xor(value, ushort(8)));
 }

@@ -26,7 +26,7 @@ enum : uint32_t {
 
 enum : uint32_t {
   /// Eight simdgroups hide the latency of memory, and leave a core room for several groups.
-  team_threads = 256,
+  threads_per_group = 256,
   /// With 64-bit keys a block takes 8 KB of threadgroup memory, so four fit in 32 KB.
   sort_block = 1024,
 };
@@ -41,7 +41,7 @@ struct Teams {
 };
 
 /// The enumerators of `plait::Combiner`.
-enum class Combining : uint8_t { Sum, Product, Max, Min, LogAddExp };
+enum class ReduceOp : uint8_t { Sum, Product, Max, Min, LogAddExp };
 
 /// Lines that are cut into parts. Task `part * lines + line` has one part of one line.
 struct Parts {
@@ -51,25 +51,25 @@ struct Parts {
   int64_t part_length;
   /// Added to positions. With 1 - length and negated steps, lines are walked from their ends.
   int64_t origin;
-  Combining combining;
+  ReduceOp op;
 };
 
-/// An element that may be the extreme one. NaN has the highest merit, for Max and for Min.
+/// An element that may be the extreme one. NaN has the highest priority, for Max and for Min.
 struct Candidate {
-  uint64_t merit;
+  uint64_t priority;
   uint32_t position;
 };
 
-struct Scanning {
+struct ScanParams {
   Parts parts;
   int64_t input_step;
   int64_t output_step;
 };
 
-struct Sorting {
+struct SortParams {
   int64_t lines;
   int64_t length;
-  int64_t width;  ///< Of the sorted stretches: those that a block makes, or that a merge takes.
+  int64_t width;  ///< Of the sorted runs that a block sort makes, or that a merge takes.
   int64_t input_step;
   int64_t output_step;
 };
@@ -81,14 +81,14 @@ struct Rows {
   int64_t steps[3];
 };
 
-struct Normalising {
+struct NormParams {
   float epsilon;
   bool centred;
   bool has_weight;
   bool has_bias;
 };
 
-struct Turning {
+struct RopeParams {
   int64_t pairs;
   bool interleaved;
 };
@@ -101,21 +101,22 @@ enum : uint32_t {
   /// a thread's 128 registers.
   tile_side = 64,
   tile_threads = 128,
-  /// The simdgroups form a 2 x 2 square, and take turns at blocks of 8 x 8 sums. A band has one
-  /// block
-  /// of each, and is the least side of a tile.
+  /// The simdgroups form a 2 x 2 square, whose blocks of 8 x 8 sums alternate. A band is one block
+  /// of each, and is the smallest side of a tile.
   band = 16,
   /// The bytes of a panel along the depth, so that two panels take 10 KB at most.
   panel_depth_bytes = 64,
-  /// The rows that share one pass over the weights in a matrix-vector product.
-  vector_rows = 4,
-  /// For weights that run along the depth: 4 x 4 sums, twice, and 4 runs take 64 registers.
+  /// The rows that share one pass over the weights in a GEMV.
+  gemv_rows = 4,
+  /// For weights that are contiguous along the depth: 4 x 4 sums, twice, and 4 runs take 64
+  /// registers.
   dot_columns_per_simdgroup = 4,
   dot_threads = 128,
   dot_columns = dot_columns_per_simdgroup * dot_threads / lanes,
-  /// For weights that run across it: 64 half-precision columns are one 128-byte cache line.
-  sweep_columns = 64,
-  sweep_threads = 256,
+  /// For weights that are contiguous across it: 64 half-precision columns are one 128-byte cache
+  /// line.
+  axpy_columns = 64,
+  axpy_threads = 256,
 };
 
 /// Where an expert's entries begin in the list of all entries, and its tiles among all tiles. After
@@ -125,7 +126,7 @@ struct Bucket {
   uint32_t first_tile;
 };
 
-struct Bucketing {
+struct BucketParams {
   int64_t entries;
   int64_t rows_per_entry;
   int64_t tile_rows;
@@ -135,8 +136,9 @@ struct Bucketing {
   int64_t chunk_length;
 };
 
-/// A factor (entries, rows, features), whose entries may be read through a list of positions.
-struct Factor {
+/// The steps of an operand (entries, rows, features), whose entries may be read through a list of
+/// positions.
+struct OperandSteps {
   int64_t row_step;
   int64_t feature_step;
   int64_t position_step;
@@ -156,7 +158,7 @@ enum class Routing : uint8_t { ByPosition, ById, ByBucket };
 
 /// A job is as many rows of one matrix's entries as a kernel takes at once. A threadgroup has one
 /// job, one block of columns and one part of the depth.
-struct Product {
+struct MatmulParams {
   int64_t entries;
   int64_t rows_per_entry;
   int64_t depth;
@@ -167,18 +169,18 @@ struct Product {
   int64_t jobs;
   int64_t parts;
   int64_t part_depth;
-  Factor x;
+  OperandSteps x;
   WeightLines weights;
   Routing routing;
 };
 
-struct SegmentProduct {
+struct SegmentMatmulParams {
   int64_t experts;
   int64_t rows_per_entry;
   int64_t x_features;
   int64_t y_features;
-  Factor x;
-  Factor y;
+  OperandSteps x;
+  OperandSteps y;
 };
 
 // Attention.
@@ -203,13 +205,13 @@ struct HeadSteps {
 
 enum class MaskKind : uint8_t { None, Boolean, Float16, BFloat16, Float32 };
 
-struct Attending {
+struct AttentionParams {
   int64_t batches;
   int64_t heads;
   int64_t heads_per_key_head;
   int64_t queries;
   int64_t keys;
-  int64_t behind;  ///< A query sees the keys that are less far behind it and ahead of it.
+  int64_t behind;  ///< A query sees keys at less than these distances behind and ahead.
   int64_t ahead;
   HeadSteps query_steps;
   HeadSteps key_steps;
@@ -227,7 +229,7 @@ struct KeyParts {
   int64_t length;
 };
 
-struct Renormalising {
+struct QueryTermParams {
   HeadSteps logsumexp_steps;
   HeadSteps delta_steps;
   HeadSteps cotangent_steps;
@@ -235,7 +237,8 @@ struct Renormalising {
   bool delta_is_mean;
 };
 
-/// A query's logsumexp in two terms, and its delta. A large shift is exactly one of the scores.
+/// A query's logsumexp as shift + remainder, and its delta. A large shift is exactly one of the
+/// scores.
 struct QueryTerms {
   float shift;
   float remainder;
@@ -255,7 +258,7 @@ struct ConvolutionAxis {
   int64_t weight_step;
 };
 
-struct Convolving {
+struct ConvolutionParams {
   int64_t elements;
   int64_t channels;
   int64_t signal_step;

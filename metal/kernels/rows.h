@@ -1,4 +1,5 @@
-// A team's walk along one row, a run a thread. Later passes over a row find it in the cache.
+// How a team reads one row: each thread takes a run at a time. Later passes over a row find it in
+// the cache.
 #pragma once
 
 #include "runs.h"
@@ -23,8 +24,8 @@ struct RowShare {
   long stride;
   threadgroup float* exchange;
 
-  float sum(float own) const { return fold_team(team, own, Adding{}, exchange); }
-  float largest(float own) const { return fold_team(team, own, KeepingLarger{}, exchange); }
+  float sum(float own) const { return reduce_team(team, own, SumOp{}, exchange); }
+  float largest(float own) const { return reduce_team(team, own, MaxOp{}, exchange); }
 
   /// Into this team's row of a row-major result.
   template <typename T>

@@ -21,12 +21,12 @@ inline Worker worker_at(uint2 group, uint simdgroup, uint lane) {
 inline long lesser(long a, long b) { return a < b ? a : b; }
 
 /// The number of blocks that cover `count` items.
-inline long blocks_of(long count, long block) { return quotient(count + block - 1, block); }
+inline long ceil_divide(long count, long block) { return quotient(count + block - 1, block); }
 
-/// Takes the lowest digit off a number whose digits count different things.
-inline long take_digit(thread long& number, long base) {
-  const long rest = quotient(number, base);
-  const long digit = number - rest * base;
-  number = rest;
-  return digit;
+/// Returns the coordinate on the innermost axis, and leaves the rest in `flat_index`.
+inline long split_index(thread long& flat_index, long extent) {
+  const long rest = quotient(flat_index, extent);
+  const long coordinate = flat_index - rest * extent;
+  flat_index = rest;
+  return coordinate;
 }

@@ -7,6 +7,7 @@
 #include "graph/node.h"
 #include "ops/checks.h"
 #include "ops/extents.h"
+#include "ops/matrices.h"
 #include "plait/ops.h"
 #include "plait/transforms.h"
 
@@ -54,7 +55,7 @@ std::vector<ArrayType> result_types(Decomposition kind, const Array& a) {
   }
 }
 
-/// All that an empty matrix has are its rows' order and the bases of its two spaces.
+/// For an empty matrix, only LU's permutation and the full SVD's two bases have any elements.
 Arrays results_for_empty(Decomposition kind, const Array& a) {
   Arrays results;
   for (const auto& [shape, dtype] : result_types(kind, a)) results.push_back(zeros(shape, dtype));
@@ -162,10 +163,6 @@ CompositeRules rules_for(const Function& function, TangentRule rule) {
   };
   return rules;
 }
-
-Shape batch_of(const Array& matrices) { return extents(matrices.shape(), 0, matrices.ndim() - 2); }
-
-Array adjoint(const Array& matrices) { return swapaxes(conjugate(matrices), -1, -2); }
 
 Array diagonal_of(const Array& matrices) { return diagonal(matrices, 0, -2, -1); }
 

@@ -3,6 +3,7 @@
 
 #include "core/sequences.h"
 #include "graph/node.h"
+#include "ops/batch_axis.h"
 #include "ops/checks.h"
 #include "ops/promotion.h"
 #include "ops/quantization/codes.h"
@@ -26,12 +27,7 @@ Array emit_dequantize(Arrays inputs, const Dequantize& spec);
 
 /// It takes any leading axes, so a batch is one more.
 std::vector<Batched> dequantize_batch(const std::vector<Batched>& inputs, const Dequantize& spec) {
-  const std::int64_t size = std::ranges::find(inputs, true, &Batched::batched)->array.shape(0);
-  Arrays arrays;
-  for (const auto& [array, batched] : inputs) {
-    arrays.push_back(batched ? array : broadcast_to(array, joined(Shape{size}, array.shape())));
-  }
-  return {{emit_dequantize(std::move(arrays), spec), true}};
+  return {{emit_dequantize(with_batch_axes(inputs, batch_size(inputs)), spec), true}};
 }
 
 Array emit_dequantize(Arrays inputs, const Dequantize& spec) {
@@ -64,9 +60,9 @@ struct Checked {
   Shape shape;
 };
 
-/// The right factor of a product with `x`.
-Array right_factor(std::string_view operation, const Array& x, const QuantizedArray& weights,
-                   bool transpose) {
+/// The right operand of a product with `x`.
+Array right_operand(std::string_view operation, const Array& x, const QuantizedArray& weights,
+                    bool transpose) {
   const auto [format, operands, shape] = Checked(operation, weights);
   const Dtype dtype =
       format.has_biases() ? common_dtype({x, weights.scales, weights.biases}) : x.dtype();
@@ -137,14 +133,14 @@ Array fake_quantize(const Array& x, Quantization format, const std::optional<Arr
 }
 
 Array quantized_matmul(const Array& x, const QuantizedArray& weights, bool transpose) {
-  return matmul(x, right_factor("quantized_matmul", x, weights, transpose));
+  return matmul(x, right_operand("quantized_matmul", x, weights, transpose));
 }
 
 Array gather_qmm(const Array& x, const QuantizedArray& weights,
                  const std::optional<Array>& lhs_indices, const std::optional<Array>& rhs_indices,
                  bool transpose, bool sorted_indices, const std::optional<Array>& global_scale) {
   const auto product_of = [&](const Array& left) {
-    return gather_mm(left, right_factor("gather_qmm", left, weights, transpose), lhs_indices,
+    return gather_mm(left, right_operand("gather_qmm", left, weights, transpose), lhs_indices,
                      rhs_indices, sorted_indices);
   };
   if (!global_scale) return product_of(x);
