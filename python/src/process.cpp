@@ -43,13 +43,13 @@ void finish_late_imports() {
 
 /// The child gets a graph in which every evaluation has either finished or changed nothing.
 void pause_evaluations_around_forks() {
-  const nb::object resume = nb::cpp_function([] { evaluation_turns().unlock(); });
+  const nb::object resume = nb::cpp_function([] { evaluation_mutex().unlock(); });
   nb::module_::import_("os").attr("register_at_fork")(
-      "before"_a = nb::cpp_function([] { evaluation_turns().borrow(); }),
+      "before"_a = nb::cpp_function([] { evaluation_mutex().borrow(); }),
       "after_in_parent"_a = resume, "after_in_child"_a = resume);
 }
 
-/// The main thread keeps the turn to evaluate, so that no kernel runs while libraries are unloaded,
+/// The main thread keeps the evaluation mutex, so that no kernel runs while libraries are unloaded,
 /// and no `__del__` waits for a daemon thread that Python has stopped.
 ///
 /// That must wait for every `atexit` handler, since one may join a thread that still evaluates.
@@ -57,7 +57,7 @@ void pause_evaluations_around_forks() {
 void pause_evaluations_at_exit() {
   static bool is_exiting = false;  // They are also freed if the handlers are cleared.
   const nb::capsule last_to_act(&is_exiting, [](void* /*pointer*/) noexcept {
-    if (is_exiting) evaluation_turns().borrow();
+    if (is_exiting) evaluation_mutex().borrow();
   });
   nb::module_::import_("atexit").attr("register")(
       nb::cpp_function([](nb::handle /*argument*/) { is_exiting = true; }), last_to_act);

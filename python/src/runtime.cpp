@@ -52,7 +52,7 @@ void bind_counters(nb::module_& module) {
   module.def("clear_cache", clear_cache, "Returns the freed memory to the system.");
 }
 
-void bind_limits(nb::module_& module) {
+void bind_memory_limits(nb::module_& module) {
   module.def(
       "get_memory_limit", get_memory_limit,
       "The last value of `set_memory_limit`: at first, the physical memory or the cgroup's limit.");
@@ -70,7 +70,7 @@ void bind_limits(nb::module_& module) {
 
 void bind_runtime(nb::module_& module) {
   bind_counters(module);
-  bind_limits(module);
+  bind_memory_limits(module);
   module.def("cpu_info", cpu_info,
              "The 'instruction_set' in use, the 'instruction_sets' that this machine can run, the\n"
              "'microkernels' that products can use with that set, and the number of 'threads'.\n\n"

@@ -18,13 +18,13 @@ struct CompileOptions {
   bool strict = false;     ///< Throw TraceError where there would be a warning.
 };
 
-/// How one kernel of a plan would share its work. These figures are reckoned, not timed.
+/// How one kernel of a plan would share its work. These figures are estimated, not timed.
 struct ExplainedStep {
   std::string name;
   std::string operands;
   std::string microkernel;       ///< For a product or attention on the CPU, and otherwise empty.
   std::size_t pieces = 1;        ///< The tasks that threads can take at the same time.
-  std::size_t packed_bytes = 0;  ///< What it copies of its factors, with an even routing.
+  std::size_t packed_bytes = 0;  ///< What it copies of its operands, with an even routing.
   double seconds = 0;            ///< Roughly what one thread would take, or zero if unknown.
 };
 

@@ -12,7 +12,7 @@ namespace {
 
 /// The first `carries` inputs may each be overwritten by the output that follows it.
 Plan plan_body(const Graph& body, const std::vector<Layout>& layouts, std::size_t carries = 0) {
-  const Schedule schedule = make_schedule(body, Effort::Thorough);
+  const Schedule schedule = make_schedule(body, OptimizationLevel::Thorough);
   std::vector<PlanInput> inputs;
   inputs.reserve(layouts.size());
   for (const Layout& layout : layouts) inputs.push_back({layout.strides, inputs.size() < carries});
@@ -149,7 +149,7 @@ class ScanKernel : public Kernel {
     Frame frame(body_, arguments.inputs, arguments.workspace + carries_.bytes());
     carries_.load(arguments);
     for (std::int64_t iteration = 0; iteration < length_; ++iteration) {
-      offer_to_stop();
+      interruption_point();
       carries_.place_inputs(frame, iteration, arguments);
       carries_.place_outputs(frame, iteration, arguments);
       const std::int64_t row = reverse_ ? length_ - 1 - iteration : iteration;
@@ -203,7 +203,7 @@ class WhileKernel : public Kernel {
     carries_.load(arguments);
     std::int64_t iteration = 0;
     for (;; ++iteration) {
-      offer_to_stop();
+      interruption_point();
       carries_.place_inputs(condition, iteration, arguments);
       condition.run(condition_.is_long);
       if (*goes_on == std::byte{0}) break;

@@ -29,7 +29,7 @@ class DotWriter {
   void write(const Arrays& arrays) {
     stream_ << "digraph {\n";
     const auto is_pending = [](const Value& value) { return !value.storage(); };
-    for (const auto& operation : operations_behind(arrays, is_pending)) {
+    for (const auto& operation : topological_order(arrays, is_pending)) {
       Names sources;
       for (const Array& input : operation->inputs) sources.push_back(source_of(input));
       const auto* call = std::get_if<Call>(&operation->primitive);
@@ -97,7 +97,7 @@ class DotWriter {
 }  // namespace
 
 void export_to_dot(std::ostream& stream, const Arrays& arrays) {
-  const std::scoped_lock turn(evaluation_turns());  // What is pending must stay so meanwhile.
+  const std::scoped_lock lock(evaluation_mutex());  // What is pending must stay so meanwhile.
   DotWriter(stream).write(arrays);
 }
 

@@ -18,7 +18,7 @@ namespace plait {
 namespace {
 
 Operations pending_behind(const Arrays& roots) {
-  return operations_behind(roots, [](const Value& value) { return !value.storage(); });
+  return topological_order(roots, [](const Value& value) { return !value.storage(); });
 }
 
 bool is_call(const Operation& operation) {
@@ -44,7 +44,7 @@ void run_together(const Operations& operations, const Arrays& roots,
   const PendingGraph graph(operations, roots);
   std::vector<Storage> results = execute(*cached_plan(graph), graph.inputs(), completion);
   for (std::size_t index = 0; index < results.size(); ++index) {
-    graph.outputs()[index].value()->settle(std::move(results[index]));
+    graph.outputs()[index].value()->set_storage(std::move(results[index]));
   }
 }
 
@@ -67,7 +67,7 @@ void run_call(const Operation& call, Completion completion = Completion::Awaited
   const auto plan = std::get<Call>(call.primitive).executable->plan_for(std::move(layouts));
   std::vector<Storage> results = execute(*plan, call.inputs, completion);
   for (std::size_t index = 0; index < outputs.size(); ++index) {
-    if (outputs[index]) outputs[index]->settle(std::move(results[index]));
+    if (outputs[index]) outputs[index]->set_storage(std::move(results[index]));
   }
 }
 
@@ -109,7 +109,7 @@ void run_calls(Operations calls, const Arrays& roots, Completion completion) {
   auto last_pause = std::chrono::steady_clock::now();
   for (auto& call : calls) {
     if (std::chrono::steady_clock::now() - last_pause > between_pauses) {
-      host().run_unlocked(offer_to_stop);
+      host().run_unlocked(interruption_point);
       last_pause = std::chrono::steady_clock::now();
     }
     try {
@@ -174,7 +174,7 @@ void compute(const Arrays& arrays, Completion completion) {
     if (!array.value()->storage() && is_concrete(array)) roots.push_back(array);
   }
   if (roots.empty()) return;
-  const std::scoped_lock turn(evaluation_turns());
+  const std::scoped_lock lock(evaluation_mutex());
   Operations operations = pending_behind(roots);
   if (const auto last = last_to_communicate(operations)) {
     operations.clear();
@@ -207,7 +207,7 @@ void materialize(const Arrays& arrays) {
 }
 
 void materialize_communication() {
-  const std::scoped_lock turn(evaluation_turns());
+  const std::scoped_lock lock(evaluation_mutex());
   communicate_up_to(next_serial(), {});
 }
 

@@ -21,10 +21,10 @@ Executable::Executable(std::shared_ptr<const Graph> graph, PreviousValues previo
 
 const Schedule& Executable::schedule() {
   if (is_scheduled_) return schedule_.value();
-  const std::scoped_lock turn(evaluation_turns());
+  const std::scoped_lock lock(evaluation_mutex());
   if (!is_scheduled_) {
     const auto event = time_planning();
-    schedule_ = make_schedule(*graph_, Effort::Thorough);
+    schedule_ = make_schedule(*graph_, OptimizationLevel::Thorough);
     find_input_checks();
     is_scheduled_ = true;
   }
@@ -49,7 +49,7 @@ void Executable::find_input_checks() {
     input_checks_.push_back({*primitive, task.inputs, task.outputs, task.device});
   }
   checks.types = schedule.graph.types;
-  drop_dead(input_checks_, checks);
+  eliminate_dead_code(input_checks_, checks);
 }
 
 void Executable::check_indices(const Arrays& inputs) {
@@ -67,7 +67,7 @@ void Executable::check_indices(const Arrays& inputs) {
 }
 
 std::shared_ptr<const Plan> Executable::plan_for(std::vector<PlanInput> inputs) {
-  const std::scoped_lock turn(evaluation_turns());
+  const std::scoped_lock lock(evaluation_mutex());
   const auto known = std::ranges::find(plans_, inputs, &Entry::inputs);
   if (known != plans_.end()) {
     plans_.splice(plans_.begin(), plans_, known);
@@ -81,7 +81,7 @@ std::shared_ptr<const Plan> Executable::plan_for(std::vector<PlanInput> inputs) 
 }
 
 std::shared_ptr<const Plan> Executable::typical_plan(std::optional<int> threads) {
-  const std::scoped_lock turn(evaluation_turns());
+  const std::scoped_lock lock(evaluation_mutex());
   std::vector<PlanInput> inputs;
   for (std::size_t input = 0; input < graph_->input_count; ++input) {
     inputs.push_back(plans_.empty() ? PlanInput{row_major_strides(graph_->types[input].shape)}

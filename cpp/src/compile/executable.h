@@ -14,7 +14,7 @@ namespace plait {
 /// For each output that is state, the input that holds its value from before the call.
 using PreviousValues = std::vector<std::optional<std::size_t>>;
 
-/// Threads may share it: what it makes on demand, it makes during a turn to evaluate.
+/// Threads may share it: what it makes on demand, it makes under the evaluation mutex.
 class Executable {
  public:
   Executable(std::shared_ptr<const Graph> graph, PreviousValues previous);

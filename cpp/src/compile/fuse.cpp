@@ -38,7 +38,7 @@ class DisjointSets {
 };
 
 /// The connected Maps of each depth.
-std::vector<Group> find_regions(const Graph& graph, const Uniforms& uniforms) {
+std::vector<Group> find_regions(const Graph& graph, const Splats& splats) {
   const std::size_t count = graph.equations.size();
   std::vector<std::size_t> producers(graph.types.size(), none);
   for (std::size_t index = 0; index < count; ++index) {
@@ -48,7 +48,7 @@ std::vector<Group> find_regions(const Graph& graph, const Uniforms& uniforms) {
     return std::holds_alternative<Map>(graph.equations[index].primitive);
   };
   const auto is_fusable = [&](ValueId value, std::size_t reader) {
-    return is_map(reader) && is_map(producers[value]) && !uniforms[value] &&
+    return is_map(reader) && is_map(producers[value]) && !splats[value] &&
            graph.equations[reader].device == graph.equations[producers[value]].device;
   };
 
@@ -80,7 +80,7 @@ std::vector<Group> find_regions(const Graph& graph, const Uniforms& uniforms) {
 }
 
 /// Cuts a region into consecutive groups that respect the limits.
-void cut(const Graph& graph, const Uniforms& uniforms, const Group& region,
+void cut(const Graph& graph, const Splats& splats, const Group& region,
          std::vector<Group>& groups) {
   std::unordered_set<ValueId> available;
   std::size_t inputs = 0;
@@ -92,7 +92,7 @@ void cut(const Graph& graph, const Uniforms& uniforms, const Group& region,
       inputs = 0;
     }
     for (const ValueId input : graph.equations[member].inputs) {
-      if (!uniforms[input] && available.insert(input).second) ++inputs;
+      if (!splats[input] && available.insert(input).second) ++inputs;
     }
     available.insert(graph.equations[member].outputs[0]);
     groups.back().push_back(member);
@@ -101,9 +101,9 @@ void cut(const Graph& graph, const Uniforms& uniforms, const Group& region,
 
 }  // namespace
 
-std::vector<Group> fuse(const Graph& graph, const Uniforms& uniforms) {
+std::vector<Group> fuse(const Graph& graph, const Splats& splats) {
   std::vector<Group> groups;
-  for (const Group& region : find_regions(graph, uniforms)) cut(graph, uniforms, region, groups);
+  for (const Group& region : find_regions(graph, splats)) cut(graph, splats, region, groups);
   std::ranges::sort(groups, {}, [](const Group& group) { return group.back(); });
   return groups;
 }

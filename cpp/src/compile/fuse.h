@@ -12,7 +12,7 @@ namespace plait {
 using Group = std::vector<std::size_t>;
 
 /// Every equation in one group, with no cycle between groups, ordered by their last members.
-std::vector<Group> fuse(const Graph& graph, const Uniforms& uniforms);
+std::vector<Group> fuse(const Graph& graph, const Splats& splats);
 
 /// Every equation in a group of its own.
 std::vector<Group> singletons(const Graph& graph);

@@ -9,11 +9,13 @@
 
 namespace plait {
 
-inline std::size_t mixed(std::size_t hash, std::size_t number) { return hash * 1000003 + number; }
+inline std::size_t hash_combine(std::size_t hash, std::size_t number) {
+  return hash * 1000003 + number;
+}
 
 template <class Number>
-std::size_t mixed(std::size_t hash, const std::vector<Number>& numbers) {
-  for (const Number number : numbers) hash = mixed(hash, static_cast<std::size_t>(number));
+std::size_t hash_combine(std::size_t hash, const std::vector<Number>& numbers) {
+  for (const Number number : numbers) hash = hash_combine(hash, static_cast<std::size_t>(number));
   return hash;
 }
 
@@ -21,12 +23,13 @@ std::size_t mixed(std::size_t hash, const std::vector<Number>& numbers) {
 inline std::size_t hash_of(const Primitive& primitive) {
   const std::size_t kind = primitive.index();
   const auto with_number = [&](const Scalar& number) {
-    return mixed(kind, std::hash<double>{}(number.to_double()));
+    return hash_combine(kind, std::hash<double>{}(number.to_double()));
   };
   if (const auto* slice = std::get_if<Slice>(&primitive)) {
-    return mixed(mixed(kind, slice->starts), slice->shape);
+    return hash_combine(hash_combine(kind, slice->starts), slice->shape);
   }
-  if (const auto* update = std::get_if<SliceUpdate>(&primitive)) return mixed(kind, update->starts);
+  if (const auto* update = std::get_if<SliceUpdate>(&primitive))
+    return hash_combine(kind, update->starts);
   if (const auto* iota = std::get_if<Iota>(&primitive)) return with_number(iota->start);
   if (const auto* literal = std::get_if<Literal>(&primitive)) return with_number(literal->value);
   return kind;

@@ -52,8 +52,7 @@ std::optional<std::string> History::count_unexpected(const std::string& reason) 
 }
 
 void History::note_trace(const std::string& reason, bool expected) {
-  if (const auto complaint = expected ? std::nullopt : count_unexpected(reason))
-    complain(*complaint);
+  if (const auto warning = expected ? std::nullopt : count_unexpected(reason)) warn(*warning);
   const ShortLock lock;
   ++explanation_.traces;
   auto& reasons = explanation_.reasons;
@@ -70,11 +69,11 @@ bool History::add_fallback(const std::string& reason) {
 }
 
 void History::note_fallback(const std::string& reason) {
-  if (add_fallback(reason)) complain("runs uncompiled, because " + reason);
+  if (add_fallback(reason)) warn("runs uncompiled, because " + reason);
 }
 
 void History::note_fallback_of_caller(const std::string& reason) {
-  if (strict_) complain("cannot be compiled: " + reason);
+  if (strict_) warn("cannot be compiled: " + reason);
   add_fallback(reason);
 }
 
@@ -83,7 +82,7 @@ void History::note_use(const Specialization& specialization) {
   last_used_ = specialization.executable();
 }
 
-void History::complain(const std::string& message) const {
+void History::warn(const std::string& message) const {
   const std::string whole =
       text("[compile] ", function_.empty() ? "the function" : function_, " ", message);
   if (strict_) throw TraceError(whole);

@@ -23,10 +23,10 @@ class History {
   bool is_strict() const { return strict_; }
 
   void note_call();
-  /// Notes a trace that is about to start, and complains once if they keep coming. An `expected`
+  /// Notes a trace that is about to start, and warns once if they keep coming. An `expected`
   /// trace, such as a new shape under `shapeless`, does not count towards that.
   void note_trace(const std::string& reason, bool expected = false);
-  /// Notes why the function runs uncompiled, and complains once for each reason.
+  /// Notes why the function runs uncompiled, and warns once for each reason.
   void note_fallback(const std::string& reason);
   /// Notes that the function, traced into another compiled one, made that one fall back. The
   /// other gives the warning; a strict function throws.
@@ -34,13 +34,13 @@ class History {
   void note_use(const Specialization& specialization);
 
   /// A warning, or a TraceError if the function is strict.
-  void complain(const std::string& message) const;
+  void warn(const std::string& message) const;
 
   /// All but the captured state.
   Explanation explain(std::optional<int> threads) const;
 
  private:
-  /// Counts an unexpected trace, and gives the complaint if it is one too many.
+  /// Counts an unexpected trace, and gives the warning if it is one too many.
   std::optional<std::string> count_unexpected(const std::string& reason);
   /// False if the reason is known already.
   bool add_fallback(const std::string& reason);

@@ -141,12 +141,13 @@ class MemoryPlanner {
   void hand_over_in_place() {
     // Within a step, an output gets the first pick, and picks an input: that saves an allocation,
     // where any other pairing only saves room in the arena.
-    std::ranges::stable_sort(needs_.handovers, {}, [&](const Handover& handover) {
-      const bool is_output = blocks_[handover.to].is_output;
-      return std::tuple(handover.step, !is_output, is_input(handover.from) != is_output);
-    });
+    std::ranges::stable_sort(
+        needs_.in_place_candidates, {}, [&](const InPlaceCandidate& candidate) {
+          const bool is_output = blocks_[candidate.to].is_output;
+          return std::tuple(candidate.step, !is_output, is_input(candidate.from) != is_output);
+        });
     std::vector<bool> given_away(blocks_.size());
-    for (const auto& [step, from, to] : needs_.handovers) {
+    for (const auto& [step, from, to] : needs_.in_place_candidates) {
       const std::size_t host = host_of(from);
       if (hosts_[to] == to && !given_away[from] && blocks_[host].last_step == step &&
           can_host(host, blocks_[to])) {

@@ -25,7 +25,7 @@ struct Block {
 };
 
 /// A step could write block `to` over block `from` as it reads it.
-struct Handover {
+struct InPlaceCandidate {
   int step;
   std::size_t from;
   std::size_t to;
@@ -33,8 +33,8 @@ struct Handover {
 
 struct MemoryNeeds {
   std::size_t input_count = 0;
-  std::vector<Block> blocks;        ///< The inputs' come first.
-  std::vector<Handover> handovers;  ///< In step order.
+  std::vector<Block> blocks;                          ///< The inputs' come first.
+  std::vector<InPlaceCandidate> in_place_candidates;  ///< In step order.
   /// Each step's work, in bytes written, if the plan is one that the user may interrupt.
   std::vector<double> work;
   int last_fallible_step = -1;  ///< No input is overwritten until after it.

@@ -26,9 +26,9 @@ struct Gathered {
 Shape leading_axes(const Shape& shape) { return part_of(shape, 0, shape.size() - 2); }
 Shape matrix_axes(const Shape& shape) { return part_of(shape, shape.size() - 2); }
 
-class Folder {
+class OperandFolder {
  public:
-  explicit Folder(Rewriter& graph) : graph_(graph) {}
+  explicit OperandFolder(Rewriter& graph) : graph_(graph) {}
 
   /// If the value is a view of a half-precision array cast to float32, the same view of that array.
   ValueId before_widening(ValueId value) {
@@ -46,7 +46,7 @@ class Folder {
     return narrow;
   }
 
-  /// Makes factor `index`, of shape (R, M, K), a table and appends its rows, if it is gathered.
+  /// Makes operand `index`, of shape (R, M, K), a table and appends its rows, if it is gathered.
   bool fold_gather(ValueIds& inputs, std::size_t index) {
     const Shape shape = shape_of(inputs[index]);
     if (element_count(shape) == 0) return false;
@@ -217,7 +217,7 @@ class Folder {
 
 std::optional<ValueId> fold_operands(Rewriter& graph, Primitive& primitive, ValueIds& inputs,
                                      const ArrayType& result) {
-  Folder folder(graph);
+  OperandFolder folder(graph);
   if (composite_kernel<LogSumExp>(primitive) != nullptr) {
     inputs[0] = folder.before_widening(inputs[0]);
     return std::nullopt;

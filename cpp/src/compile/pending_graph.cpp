@@ -179,7 +179,7 @@ Plan PendingGraph::plan() const {
     std::ranges::copy(results, ids.data() + wirings_[index].first_result);
   }
   graph.outputs = ids_of(output_nodes_);
-  return make_plan(make_schedule(graph, Effort::Quick), layouts);
+  return make_plan(make_schedule(graph, OptimizationLevel::Quick), layouts);
 }
 
 }  // namespace plait

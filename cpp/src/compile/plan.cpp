@@ -10,7 +10,7 @@
 #include "compile/unfinished_run.h"
 #include "core/error.h"
 #include "core/locking.h"
-#include "core/memory_claims.h"
+#include "core/memory_reservation.h"
 
 namespace plait {
 namespace {
@@ -18,7 +18,7 @@ namespace {
 /// Puts this thread after all that other threads did before they dropped their references, which
 /// reading the count does not. Dropping a copy does, and unlike a fence, ThreadSanitizer sees it.
 template <class T>
-void follow_former_holders(const std::shared_ptr<T>& shared) {
+void synchronize_with_former_owners(const std::shared_ptr<T>& shared) {
   std::shared_ptr<T>(shared).reset();
 }
 
@@ -145,7 +145,7 @@ void Frame::start(bool interruptible) {
   });
   const bool is_timed = is_profiling();
   for (steps_started_ = 0; steps_started_ < plan_.steps.size(); ++steps_started_) {
-    if (interruptible && steps_started_ <= plan_.point_of_no_return) offer_to_stop();
+    if (interruptible && steps_started_ <= plan_.point_of_no_return) interruption_point();
     const Plan::Step& step = plan_.steps[steps_started_];
     if (step.backend != busy_) finish();
     busy_ = step.backend;
@@ -172,7 +172,7 @@ void Frame::run_timed(const Plan::Step& step, const KernelArguments& arguments) 
 
 std::vector<Storage> execute(const Plan& plan, const Arrays& inputs, Completion completion) {
   const RunningPlan running;
-  const JointClaim claim;
+  const ReservationScope reservations;
   // Holding the inputs' buffers also keeps a signal handler's evaluation from being given them.
   Buffers buffers;
   buffers.reserve(inputs.size() + plan.result_bytes.size());
@@ -214,11 +214,11 @@ std::vector<Storage> execute(const Plan& plan, const Arrays& inputs, Completion 
 
 bool can_donate(const Array& array) {
   const Storage& storage = *array.value()->storage();
-  follow_former_holders(array.value());
+  synchronize_with_former_owners(array.value());
   const bool is_sole_user = storage.buffer.use_count() == 1 && storage.offset == 0 &&
                             std::cmp_equal(storage.buffer->writable_size(), array.nbytes()) &&
                             is_row_major(array.shape(), storage.strides);
-  if (is_sole_user) follow_former_holders(storage.buffer);
+  if (is_sole_user) synchronize_with_former_owners(storage.buffer);
   return is_sole_user;
 }
 

@@ -12,7 +12,7 @@
 namespace plait {
 namespace {
 
-constexpr std::size_t most_plans = 64;
+constexpr std::size_t most_cached_plans = 64;
 /// In all the plans together. An operation takes up to about a kilobyte.
 constexpr std::size_t most_operations = 16384;
 
@@ -53,7 +53,7 @@ class PlanCache {
     for (const auto& operation : operations) entry.primitives.push_back(operation->primitive);
     entries_.push_front(std::move(entry));
     operation_count_ += operations.size();
-    while (entries_.size() > most_plans || operation_count_ > most_operations) {
+    while (entries_.size() > most_cached_plans || operation_count_ > most_operations) {
       operation_count_ -= entries_.back().primitives.size();
       entries_.pop_back();
     }
@@ -70,8 +70,9 @@ class PlanCache {
 
   static std::size_t hash_for(const std::vector<std::int64_t>& words,
                               const Operations& operations) {
-    std::size_t hash = mixed(0, words);
-    for (const auto& operation : operations) hash = mixed(hash, hash_of(operation->primitive));
+    std::size_t hash = hash_combine(0, words);
+    for (const auto& operation : operations)
+      hash = hash_combine(hash, hash_of(operation->primitive));
     return hash;
   }
 

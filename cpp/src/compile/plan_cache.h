@@ -8,7 +8,7 @@
 
 namespace plait {
 
-/// `graph.plan()`, or the same plan from before. The caller has the turn to evaluate.
+/// `graph.plan()`, or the same plan from before. The caller holds the evaluation mutex.
 std::shared_ptr<const Plan> cached_plan(const PendingGraph& graph);
 
 }  // namespace plait

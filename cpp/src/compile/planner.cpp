@@ -42,7 +42,7 @@ class Planner {
       : schedule_(schedule),
         views_(schedule.graph.types.size()),
         wanted_row_major_(find_row_major_values(schedule)),
-        summarizes_(schedule.effort == Effort::Thorough || is_profiling()) {
+        summarizes_(schedule.level == OptimizationLevel::Thorough || is_profiling()) {
     needs_.input_count = inputs.size();
     for (std::size_t input = 0; input < inputs.size(); ++input) {
       const ArrayType& type = schedule.graph.types[input];
@@ -83,7 +83,7 @@ class Planner {
   }
 
  private:
-  struct Draft {
+  struct PendingStep {
     std::unique_ptr<Kernel> kernel;
     const Backend* backend;
     Views inputs;
@@ -105,7 +105,7 @@ class Planner {
 
   Views lower(const Primitive& primitive) {
     Views outputs = std::visit([&](const auto& kind) { return lower_kind(kind); }, primitive);
-    if (can_fail(primitive)) needs_.last_fallible_step = static_cast<int>(drafts_.size()) - 1;
+    if (can_fail(primitive)) needs_.last_fallible_step = static_cast<int>(steps_.size()) - 1;
     return outputs;
   }
 
@@ -316,14 +316,14 @@ class Planner {
   void add_copy(const View& source, const View& destination) {
     const Program copy{{}, {{ElementOp::Copy, source.layout.dtype, {}}}, {1}};
     if (!add_program(copy, {source}, {destination})) return;
-    drafts_.back().only_copies = true;
-    if (const auto& summary = drafts_.back().summary) {
+    steps_.back().only_copies = true;
+    if (const auto& summary = steps_.back().summary) {
       summary->name = summary->name.empty() ? "copy" : "copy for " + summary->name;
     }
   }
 
   bool add_program(const Program& program, const Views& inputs, const Views& outputs) {
-    const int step = static_cast<int>(drafts_.size());
+    const int step = static_cast<int>(steps_.size());
     if (!add_kernel(program, inputs, outputs)) return false;
     for (const View& input : inputs) {
       const bool read_one_way = std::ranges::all_of(
@@ -332,7 +332,7 @@ class Planner {
       for (const View& output : outputs) {
         if (output.layout.dtype == input.layout.dtype && fills_block(output) &&
             needs_.blocks[output.block].first_step == step) {
-          needs_.handovers.push_back({step, input.block, output.block});
+          needs_.in_place_candidates.push_back({step, input.block, output.block});
         }
       }
     }
@@ -345,13 +345,13 @@ class Planner {
     const Backend& backend = backend_of(device_);
     add_step(backend, backend.prepare(spec, {layouts_of(inputs), layouts_of(outputs)}), inputs,
              outputs);
-    if (const auto& summary = drafts_.back().summary) summary->count_work(spec);
+    if (const auto& summary = steps_.back().summary) summary->count_work(spec);
     return true;
   }
 
   void add_step(const Backend& backend, std::unique_ptr<Kernel> kernel, const Views& inputs,
                 const Views& outputs) {
-    const auto touch = [&, step = static_cast<int>(drafts_.size())](std::size_t index) {
+    const auto touch = [&, step = static_cast<int>(steps_.size())](std::size_t index) {
       Block& block = needs_.blocks[index];
       if (block.first_step < 0) block.first_step = step;
       block.last_step = step;
@@ -375,8 +375,8 @@ class Planner {
       workspace = add_block(static_cast<std::int64_t>(kernel->workspace_bytes()));
       touch(*workspace);
     }
-    drafts_.push_back({std::move(kernel), &backend, inputs, outputs, workspace,
-                       summarizes_ ? summary_of(backend, inputs, outputs) : nullptr});
+    steps_.push_back({std::move(kernel), &backend, inputs, outputs, workspace,
+                      summarizes_ ? summary_of(backend, inputs, outputs) : nullptr});
   }
 
   std::shared_ptr<StepSummary> summary_of(const Backend& backend, const Views& inputs,
@@ -398,18 +398,19 @@ class Planner {
       return Address{block.region, block.offset + view.offset};
     };
     bool overwrites_input = false;
-    for (Draft& draft : drafts_) {
-      if (draft.only_copies && address_of(draft.inputs[0]) == address_of(draft.outputs[0]))
+    for (PendingStep& pending : steps_) {
+      if (pending.only_copies && address_of(pending.inputs[0]) == address_of(pending.outputs[0]))
         continue;
-      plan.is_long |= draft.backend != &cpu_backend();
-      plan.steps.push_back({std::move(draft.kernel), draft.backend, plan.operands.size(),
-                            draft.inputs.size(), draft.outputs.size(), std::move(draft.summary)});
-      for (const View& view : draft.inputs) plan.operands.push_back(address_of(view));
-      for (const View& view : draft.outputs) {
+      plan.is_long |= pending.backend != &cpu_backend();
+      plan.steps.push_back({std::move(pending.kernel), pending.backend, plan.operands.size(),
+                            pending.inputs.size(), pending.outputs.size(),
+                            std::move(pending.summary)});
+      for (const View& view : pending.inputs) plan.operands.push_back(address_of(view));
+      for (const View& view : pending.outputs) {
         plan.operands.push_back(address_of(view));
         overwrites_input |= plan.operands.back().region < plan.input_count;
       }
-      plan.operands.push_back(draft.workspace ? memory.addresses[*draft.workspace] : Address{});
+      plan.operands.push_back(pending.workspace ? memory.addresses[*pending.workspace] : Address{});
       if (!overwrites_input) plan.point_of_no_return = plan.steps.size();
     }
     for (const View& view : outputs)
@@ -425,7 +426,7 @@ class Planner {
   std::vector<bool> wanted_row_major_;
   bool summarizes_;
   MemoryNeeds needs_;
-  std::vector<Draft> drafts_;
+  std::vector<PendingStep> steps_;
   double bytes_touched_ = 0;
 
   const Task* task_ = nullptr;  // The task being lowered, and the views of its inputs.

@@ -27,14 +27,14 @@ bool must_be_rounded(const Graph& graph, const Group& group, const Equation& equ
 }
 
 /// The task for a group of Map equations. `is_shared` marks the values that leave their group.
-Task program_task(const Graph& graph, const Group& group, const Uniforms& uniforms,
+Task program_task(const Graph& graph, const Group& group, const Splats& splats,
                   const std::vector<bool>& is_shared) {
   ValueIds inputs;
   ValueIds constants;
   ValueIds results;
   for (const std::size_t member : group) {
     for (const ValueId operand : graph.equations[member].inputs) {
-      ValueIds& sources = uniforms[operand] ? constants : inputs;
+      ValueIds& sources = splats[operand] ? constants : inputs;
       if (std::ranges::count(results, operand) + std::ranges::count(sources, operand) == 0) {
         sources.push_back(operand);
       }
@@ -44,7 +44,7 @@ Task program_task(const Graph& graph, const Group& group, const Uniforms& unifor
 
   Program program;
   for (const ValueId constant : constants) {
-    program.constants.push_back({uniforms[constant].value(), graph.types[constant].dtype});
+    program.constants.push_back({splats[constant].value(), graph.types[constant].dtype});
   }
   ValueIds numbering = joined(inputs, constants);
   const auto number_of = [&](ValueId value) {  // The latest, which may be the rounded one.
@@ -159,7 +159,7 @@ std::vector<int> count_readers(const std::vector<Task>& tasks, const Graph& grap
 
 /// Gives each reduction the program that makes its operand, if nothing else needs that program.
 /// The program's own task is left dead.
-void fuse_reductions(std::vector<Task>& tasks, const Graph& graph, Effort effort) {
+void fuse_reductions(std::vector<Task>& tasks, const Graph& graph, OptimizationLevel level) {
   const std::vector<int> readers = count_readers(tasks, graph);
   std::vector<const Task*> programs(graph.types.size());
   for (const Task& task : tasks) {
@@ -171,7 +171,8 @@ void fuse_reductions(std::vector<Task>& tasks, const Graph& graph, Effort effort
   for (Task& task : tasks) {
     const auto* reduce = std::get_if<Reduce>(std::get_if<Primitive>(&task.work));
     if (reduce == nullptr || readers[task.inputs[0]] > 1) continue;
-    if (effort == Effort::Quick && !is_large_and_exact(graph.types[task.inputs[0]])) continue;
+    if (level == OptimizationLevel::Quick && !is_large_and_exact(graph.types[task.inputs[0]]))
+      continue;
     const Task* source = programs[task.inputs[0]];
     if (source == nullptr || source->device != task.device) continue;
     task.work = MapReduce{std::get<Program>(source->work), *reduce};
@@ -315,12 +316,12 @@ bool communicates(const Task& task) {
   return primitive != nullptr && communicates(*primitive);
 }
 
-Schedule make_schedule(const Graph& graph, Effort effort) {
-  Schedule schedule{simplify(graph, effort), {}, effort};
+Schedule make_schedule(const Graph& graph, OptimizationLevel level) {
+  Schedule schedule{simplify(graph, level), {}, level};
   Graph& simple = schedule.graph;
-  const Uniforms uniforms = find_uniforms(simple);
+  const Splats splats = find_splats(simple);
   const std::vector<Group> groups =
-      effort == Effort::Thorough ? fuse(simple, uniforms) : singletons(simple);
+      level == OptimizationLevel::Thorough ? fuse(simple, splats) : singletons(simple);
   const std::vector<bool> is_shared = find_shared_values(simple, groups);
 
   std::vector<Task> tasks;
@@ -328,16 +329,16 @@ Schedule make_schedule(const Graph& graph, Effort effort) {
   for (const Group& group : groups) {
     Equation& first = simple.equations[group.front()];
     tasks.push_back(std::holds_alternative<Map>(first.primitive)
-                        ? program_task(simple, group, uniforms, is_shared)
+                        ? program_task(simple, group, splats, is_shared)
                         : task_of(std::move(first)));
   }
   simple.equations.clear();
-  if (effort == Effort::Thorough) {
+  if (level == OptimizationLevel::Thorough) {
     tasks = in_dependency_order(std::move(tasks), simple);
-    drop_dead(tasks, simple);
+    eliminate_dead_code(tasks, simple);
   }
-  fuse_reductions(tasks, simple, effort);
-  drop_dead(tasks, simple);
+  fuse_reductions(tasks, simple, level);
+  eliminate_dead_code(tasks, simple);
   narrow_sorts(tasks, simple);
   schedule.tasks = with_overwrites_last(std::move(tasks), simple);
   return schedule;

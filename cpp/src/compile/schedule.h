@@ -25,12 +25,12 @@ std::vector<std::string> op_names(const Task& task);
 struct Schedule {
   Graph graph;  ///< Simplified. Only its types, inputs and outputs are left.
   std::vector<Task> tasks;
-  Effort effort;
+  OptimizationLevel level;
 };
 
 /// Tasks keep the program's order, except that those that can fail come first if that pays: a
 /// plan may overwrite its inputs only once it is sure to finish.
-Schedule make_schedule(const Graph& graph, Effort effort);
+Schedule make_schedule(const Graph& graph, OptimizationLevel level);
 
 /// Whether running the primitive can throw, on a bad index or matrix, a lost peer, or an interrupt.
 bool can_fail(const Primitive& primitive);

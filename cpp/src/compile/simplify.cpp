@@ -27,10 +27,10 @@ bool is_map(const Primitive& primitive, ElementOp op) {
   return map != nullptr && map->op == op;
 }
 
-std::optional<Scalar> uniform_result(const Equation& equation, const Uniforms& uniforms) {
+std::optional<Scalar> splat_result(const Equation& equation, const Splats& splats) {
   if (const auto* literal = std::get_if<Literal>(&equation.primitive)) return literal->value;
   if (is_view(equation.primitive) || is_map(equation.primitive, ElementOp::Copy)) {
-    return uniforms[equation.inputs[0]];
+    return splats[equation.inputs[0]];
   }
   return std::nullopt;
 }
@@ -61,8 +61,8 @@ Scalar fold(const Map& map, std::vector<Program::Constant> operands) {
 
 /// Equal equations have equal hashes.
 std::size_t equation_hash(const Primitive& primitive, const ValueIds& inputs, const Types& types) {
-  std::size_t hash = mixed(hash_of(primitive), inputs);
-  for (const ArrayType& type : types) hash = mixed(hash, type.shape);
+  std::size_t hash = hash_combine(hash_of(primitive), inputs);
+  for (const ArrayType& type : types) hash = hash_combine(hash, type.shape);
   return hash;
 }
 
@@ -71,7 +71,7 @@ constexpr std::ptrdiff_t most_lookalikes = 64;
 
 class Simplifier final : private Rewriter {
  public:
-  explicit Simplifier(Effort effort) : effort_(effort) {}
+  explicit Simplifier(OptimizationLevel level) : level_(level) {}
 
   Graph run(const Graph& source) && {
     ValueIds inputs;
@@ -81,7 +81,7 @@ class Simplifier final : private Rewriter {
     graph_.input_count = inputs.size();
     note_new_values();
     graph_.outputs = splice(source, std::move(inputs));
-    drop_dead(graph_.equations, graph_);
+    eliminate_dead_code(graph_.equations, graph_);
     return std::move(graph_);
   }
 
@@ -115,7 +115,8 @@ class Simplifier final : private Rewriter {
   }
 
   ValueIds add_shortened(const Primitive& primitive, ValueIds inputs, Types types) {
-    if (effort_ == Effort::Quick) return append(primitive, std::move(inputs), std::move(types));
+    if (level_ == OptimizationLevel::Quick)
+      return append(primitive, std::move(inputs), std::move(types));
 
     const auto* map = std::get_if<Map>(&primitive);
     const auto shortcut = map != nullptr ? shorten_map(*map, inputs, types[0])
@@ -148,7 +149,7 @@ class Simplifier final : private Rewriter {
     if (map.op == ElementOp::Copy) return std::nullopt;
     std::vector<Program::Constant> constants;
     for (const ValueId input : inputs) {
-      if (const auto& value = uniforms_[input]) {
+      if (const auto& value = splats_[input]) {
         constants.push_back({*value, graph_.types[input].dtype});
       }
     }
@@ -156,7 +157,7 @@ class Simplifier final : private Rewriter {
       const Literal literal{fold(map, std::move(constants)), map.dtype};
       return add_one(Broadcast{type.shape}, {add_one(literal, {}, {{}, map.dtype})}, type);
     }
-    const auto is_one = [&](ValueId value) { return uniforms_[value] == Scalar(1.0); };
+    const auto is_one = [&](ValueId value) { return splats_[value] == Scalar(1.0); };
     const bool multiplies = map.op == ElementOp::Multiply;
     if ((multiplies || map.op == ElementOp::Divide) && is_one(inputs[1])) return inputs[0];
     if (multiplies && is_one(inputs[0])) return inputs[1];
@@ -197,15 +198,14 @@ class Simplifier final : private Rewriter {
   ValueIds append(const Primitive& primitive, ValueIds inputs, Types types) {
     ValueIds outputs = graph_.append(primitive, std::move(inputs), std::move(types),
                                      default_device(), current_origin());
-    note_new_values(graph_.equations.size() - 1,
-                    uniform_result(graph_.equations.back(), uniforms_));
+    note_new_values(graph_.equations.size() - 1, splat_result(graph_.equations.back(), splats_));
     return outputs;
   }
 
   void note_new_values(std::size_t producer = no_producer,
-                       const std::optional<Scalar>& uniform = std::nullopt) {
+                       const std::optional<Scalar>& splat = std::nullopt) {
     producers_.resize(graph_.types.size(), producer);
-    uniforms_.resize(graph_.types.size(), uniform);
+    splats_.resize(graph_.types.size(), splat);
   }
 
   const ArrayType& type_of(ValueId value) const override { return graph_.types[value]; }
@@ -214,16 +214,16 @@ class Simplifier final : private Rewriter {
     return producers_[value] == no_producer ? nullptr : &graph_.equations[producers_[value]];
   }
 
-  Effort effort_;
+  OptimizationLevel level_;
   Graph graph_;
   std::vector<std::size_t> producers_;
-  Uniforms uniforms_;
+  Splats splats_;
   std::unordered_multimap<std::size_t, std::size_t> seen_;
 };
 
 }  // namespace
 
-Graph simplify(const Graph& graph, Effort effort) { return Simplifier(effort).run(graph); }
+Graph simplify(const Graph& graph, OptimizationLevel level) { return Simplifier(level).run(graph); }
 
 bool is_view(const Primitive& primitive) {
   return is_one_of<Reshape, Transpose, Broadcast, Slice>(primitive);
@@ -233,12 +233,12 @@ bool is_product(const Primitive& primitive) {
   return is_one_of<Matmul, GatherMM, SegmentMM>(primitive);
 }
 
-Uniforms find_uniforms(const Graph& graph) {
-  Uniforms uniforms(graph.types.size());
+Splats find_splats(const Graph& graph) {
+  Splats splats(graph.types.size());
   for (const Equation& equation : graph.equations) {
-    if (auto uniform = uniform_result(equation, uniforms)) uniforms[equation.outputs[0]] = uniform;
+    if (auto splat = splat_result(equation, splats)) splats[equation.outputs[0]] = splat;
   }
-  return uniforms;
+  return splats;
 }
 
 }  // namespace plait

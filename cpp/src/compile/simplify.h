@@ -10,27 +10,27 @@
 
 namespace plait {
 
-enum class Effort : std::uint8_t {
+enum class OptimizationLevel : std::uint8_t {
   Quick,     ///< For a plan that runs once.
   Thorough,  ///< For a compiled function: also shares repeated work, folds constants and fuses.
 };
 
 /// Inlines calls and the composites that have no kernel, folds into products the work that
-/// makes their factors, and drops dead code. The result is only fit to run: what guided the
+/// makes their operands, and drops dead code. The result is only fit to run: what guided the
 /// transforms, such as StopGradient, is gone.
-Graph simplify(const Graph& graph, Effort effort);
+Graph simplify(const Graph& graph, OptimizationLevel level);
 
 /// Whether the primitive only shows elements of its operand.
 bool is_view(const Primitive& primitive);
 bool is_product(const Primitive& primitive);
 
 /// For each value, the one number that all its elements hold, if the graph says so.
-using Uniforms = std::vector<std::optional<Scalar>>;
-Uniforms find_uniforms(const Graph& graph);
+using Splats = std::vector<std::optional<Scalar>>;
+Splats find_splats(const Graph& graph);
 
 /// Removes the items (equations or tasks) that the outputs do not need, unless they communicate.
 template <class Item>
-void drop_dead(std::vector<Item>& items, const Graph& graph) {
+void eliminate_dead_code(std::vector<Item>& items, const Graph& graph) {
   std::vector<bool> needed(graph.types.size());
   for (const ValueId output : graph.outputs) needed[output] = true;
   std::vector<Item> live;

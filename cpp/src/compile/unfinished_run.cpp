@@ -47,7 +47,7 @@ std::shared_ptr<const Dependency> leave_unfinished(std::function<void()> finish)
 }
 
 std::exception_ptr finish_unfinished_run() {
-  const std::scoped_lock turn(evaluation_turns());
+  const std::scoped_lock lock(evaluation_mutex());
   if (!unfinished().outcome) return nullptr;
   const UnfinishedRun run = std::exchange(unfinished(), {});
   std::exception_ptr error;

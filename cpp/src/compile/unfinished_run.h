@@ -13,7 +13,7 @@
 namespace plait {
 
 /// Gives what the run's outputs depend on. `finish` waits for the work, throws its error, and
-/// holds all its memory. The caller has the turn to evaluate, and no other run is unfinished.
+/// holds all its memory. The caller holds the evaluation mutex, and no other run is unfinished.
 std::shared_ptr<const Dependency> leave_unfinished(std::function<void()> finish);
 
 /// Waits for the unfinished run, if there is one. Its error goes to its outputs, and is returned.

@@ -29,11 +29,11 @@ struct KernelArguments {
   bool is_conditional = false;
 };
 
-/// How a kernel shares its work among threads, as reckoned when it is prepared.
+/// How a kernel shares its work among threads, as estimated when it is prepared.
 struct Division {
   std::int64_t pieces = 1;        ///< The tasks that threads can take at the same time.
   double nanoseconds = 0;         ///< Roughly what all of them would take one thread.
-  std::int64_t packed_bytes = 0;  ///< What a product copies of its factors, repeats included.
+  std::int64_t packed_bytes = 0;  ///< What a product copies of its operands, repeats included.
   const char* microkernel = "";
 };
 
@@ -95,7 +95,7 @@ class Backend {
   virtual bool supports(const CompositeKernel& kernel, std::span<const ArrayType> inputs) const = 0;
   virtual std::unique_ptr<Kernel> prepare(const KernelSpec& spec,
                                           const KernelLayouts& layouts) const = 0;
-  /// Whether products of bfloat16 factors are known to outrun those of float32 ones.
+  /// Whether products of bfloat16 operands are known to outrun those of float32 ones.
   virtual bool has_fast_bfloat16_products() const { return false; }
   /// Waits for the work that its kernels have queued, whose memory must live until then. Only once
   /// none is left does it throw the first error that the work met.

@@ -10,7 +10,7 @@
 #include <utility>
 
 #include "core/locking.h"
-#include "core/memory_claims.h"
+#include "core/memory_reservation.h"
 #include "core/poison.h"
 #include "core/regions.h"
 #include "core/system_memory.h"
@@ -26,7 +26,7 @@ constexpr std::size_t huge_page = std::size_t{2} << 20;
 PageBlock map_block(std::size_t size) {
   const std::size_t capacity = round_up(size, block_unit);
   const std::size_t boundary = capacity >= huge_page ? huge_page : block_unit;
-  if (!claim_memory(capacity)) return {};
+  if (!reserve_memory(capacity)) return {};
   void* mapping =
       mmap(nullptr, capacity + boundary, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON, -1, 0);
   if (mapping == MAP_FAILED) return {};

@@ -23,7 +23,7 @@ class Host {
   virtual void run_unlocked(const std::function<void()>& work) { work(); }
   /// Throws if the user asked to stop. Called from inside `run_unlocked`.
   virtual void check_interrupt() {}
-  /// Whether the host borrows the turn to evaluate (core/locking.h) before it forks. One with a
+  /// Whether the host borrows the evaluation mutex (core/locking.h) before it forks. One with a
   /// lock of its own must, since it cannot be unlocked inside `fork`.
   virtual bool borrows_for_forks() const { return false; }
 };

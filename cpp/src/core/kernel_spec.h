@@ -103,8 +103,8 @@ struct Cumulative {
   bool operator==(const Cumulative&) const = default;
 };
 
-// The three products take every dtype but bool. In the graph both factors have the result's dtype.
-// A kernel with a float32 result may also be given half-precision factors, in any mix.
+// The three products take every dtype but bool. In the graph both operands have the result's dtype.
+// A kernel with a float32 result may also be given half-precision operands, in any mix.
 
 /// (..., M, K) x (..., K, N) -> (..., M, N), with equal leading axes.
 struct Matmul {
@@ -125,7 +125,7 @@ struct GatherMM {
 struct SegmentMM {
   std::int64_t experts;
   /// For each of these that is set, a kernel has one more input of int64 rows (R), through which
-  /// it reads that factor as GatherMM does. The graph sets neither.
+  /// it reads that operand as GatherMM does. The graph sets neither.
   bool gathers_x = false;
   bool gathers_y = false;
   bool operator==(const SegmentMM&) const = default;

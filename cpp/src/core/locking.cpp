@@ -1,4 +1,4 @@
-// Waiting for a turn, and taking the locks across a fork.
+// Waiting for an interruptible mutex, and taking the locks across a fork.
 #include "core/locking.h"
 
 #include <pthread.h>
@@ -19,7 +19,7 @@ constexpr std::chrono::milliseconds patience(5);
 
 struct Locks {
   std::recursive_mutex short_mutex;
-  std::vector<Turns*> all_turns;
+  std::vector<InterruptibleMutex*> long_mutexes;
 };
 
 Locks& locks() {
@@ -28,25 +28,25 @@ Locks& locks() {
 }
 
 void before_fork() {
-  if (!host().borrows_for_forks()) evaluation_turns().borrow();
+  if (!host().borrows_for_forks()) evaluation_mutex().borrow();
   locks().short_mutex.lock();
 }
 
 void after_fork_in_parent() {
   locks().short_mutex.unlock();
-  if (!host().borrows_for_forks()) evaluation_turns().unlock();
+  if (!host().borrows_for_forks()) evaluation_mutex().unlock();
 }
 
 void after_fork_in_child() {
   // A recursive mutex knows its holder by a number that the fork has changed.
   std::construct_at(&locks().short_mutex);
-  for (Turns* turns : locks().all_turns) turns->forget_other_threads();
-  if (!host().borrows_for_forks()) evaluation_turns().unlock();
+  for (InterruptibleMutex* mutex : locks().long_mutexes) mutex->forget_other_threads();
+  if (!host().borrows_for_forks()) evaluation_mutex().unlock();
 }
 
 // The locks are made at start-up, so that no fork finds another thread in the middle of that.
 [[maybe_unused]] const int fork_handlers = [] {
-  evaluation_turns();
+  evaluation_mutex();
   return pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
 }();
 
@@ -56,21 +56,21 @@ ShortLock::ShortLock() { locks().short_mutex.lock(); }
 
 ShortLock::~ShortLock() { locks().short_mutex.unlock(); }
 
-Turns& Turns::make() {
+InterruptibleMutex& InterruptibleMutex::make() {
   const ShortLock lock;
-  return *locks().all_turns.emplace_back(new Turns);
+  return *locks().long_mutexes.emplace_back(new InterruptibleMutex);
 }
 
-bool Turns::is_free(bool is_overdue) const {
+bool InterruptibleMutex::is_free(bool is_overdue) const {
   return depth_ == 0 && !is_lent_ && borrowers_ == 0 && (is_overdue || overdue_ == 0);
 }
 
-void Turns::take() {
+void InterruptibleMutex::take() {
   holder_ = std::this_thread::get_id();
   ++depth_;
 }
 
-bool Turns::wait_briefly(bool is_overdue) {
+bool InterruptibleMutex::wait_briefly(bool is_overdue) {
   std::unique_lock lock(mutex_);
   overdue_ += is_overdue;
   const bool has_come = changed_.wait_for(lock, patience, [&] { return is_free(is_overdue); });
@@ -79,7 +79,7 @@ bool Turns::wait_briefly(bool is_overdue) {
   return has_come;
 }
 
-void Turns::lock() {
+void InterruptibleMutex::lock() {
   if (const std::scoped_lock lock(mutex_); is_mine() || is_free(false)) return take();
   host().run_unlocked([&] {
     for (bool is_overdue = false; !wait_briefly(is_overdue); is_overdue = true) {
@@ -88,21 +88,21 @@ void Turns::lock() {
   });
 }
 
-bool Turns::try_lock() {
+bool InterruptibleMutex::try_lock() {
   const std::scoped_lock lock(mutex_);
   if (!is_free(false)) return false;
   take();
   return true;
 }
 
-void Turns::unlock() {
+void InterruptibleMutex::unlock() {
   const std::scoped_lock lock(mutex_);
   if (--depth_ > 0) return;
   holder_ = {};
   changed_.notify_all();
 }
 
-void Turns::borrow() {
+void InterruptibleMutex::borrow() {
   if (const std::scoped_lock lock(mutex_); is_mine() || depth_ == 0) return take();
   host().run_unlocked([&] {
     std::unique_lock lock(mutex_);
@@ -113,7 +113,7 @@ void Turns::borrow() {
   });
 }
 
-void Turns::lend() {
+void InterruptibleMutex::lend() {
   if (borrowers_ == 0) return;
   std::unique_lock lock(mutex_);
   if (!is_mine() || is_lent_) return;
@@ -127,19 +127,20 @@ void Turns::lend() {
   depth_ = depth;
 }
 
-void Turns::forget_other_threads() {
+void InterruptibleMutex::forget_other_threads() {
   const int depth = is_mine() ? depth_ : 0;
-  new (this) Turns;  // The old mutex and condition may remember threads, and cannot be destroyed.
+  new (this) InterruptibleMutex;  // The old mutex and condition may remember threads, and cannot be
+                                  // destroyed.
   while (depth_ < depth) take();
 }
 
-Turns& evaluation_turns() {
-  static Turns& turns = Turns::make();
-  return turns;
+InterruptibleMutex& evaluation_mutex() {
+  static InterruptibleMutex& mutex = InterruptibleMutex::make();
+  return mutex;
 }
 
-void offer_to_stop() {
-  evaluation_turns().lend();
+void interruption_point() {
+  evaluation_mutex().lend();
   host().check_interrupt();
 }
 

@@ -21,10 +21,10 @@ class ShortLock {
 
 /// A recursive lock for work of any length. A thread waits for it with the host unlocked, can be
 /// interrupted meanwhile, and is not starved. The child of a fork finds it free of other threads.
-class Turns {
+class InterruptibleMutex {
  public:
   /// It is never destroyed, so that threads may still use it while the process exits.
-  static Turns& make();
+  static InterruptibleMutex& make();
 
   void lock();
   /// Succeeds only if no thread has it, not even this one.
@@ -40,7 +40,7 @@ class Turns {
   void forget_other_threads();
 
  private:
-  Turns() = default;
+  InterruptibleMutex() = default;
 
   bool is_mine() const { return holder_ == std::this_thread::get_id(); }
   bool is_free(bool is_overdue) const;
@@ -56,11 +56,11 @@ class Turns {
   bool is_lent_ = false;
 };
 
-/// One evaluation runs at a time. graph/node.h says who else must take a turn.
-Turns& evaluation_turns();
+/// One evaluation runs at a time. graph/node.h says who else must hold this.
+InterruptibleMutex& evaluation_mutex();
 
 /// For a running plan, with the host unlocked, at a point where stopping for good would do no harm.
 /// It throws if the user asked to stop, and pauses while another thread forks or ends the process.
-void offer_to_stop();
+void interruption_point();
 
 }  // namespace plait

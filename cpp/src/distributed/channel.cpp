@@ -53,7 +53,7 @@ void Channel::wait_until(const Condition& is_met, bool is_interruptible) {
       std::this_thread::yield();
       continue;
     }
-    if (is_interruptible && has_host_) offer_to_stop();
+    if (is_interruptible && has_host_) interruption_point();
     // Data moves only while MPI is being called, so a transfer sleeps only briefly.
     const std::chrono::nanoseconds longest = is_interruptible ? 1ms : 20us;
     std::this_thread::sleep_for(std::min<std::chrono::nanoseconds>(waited / 16, longest));

@@ -166,8 +166,8 @@ void join(const Launcher& launcher) {
 void watch_for_early_exit() { call_at_exit<leave_before_joining>(); }
 
 Channel* job_channel() {
-  static Turns& joining = Turns::make();
-  const std::scoped_lock turn(joining);
+  static InterruptibleMutex& joining = InterruptibleMutex::make();
+  const std::scoped_lock lock(joining);
   if (joined_job == nullptr) {
     const std::optional<Launcher> launcher = find_launcher();
     if (!launcher || launcher->size == 1) return nullptr;

@@ -93,7 +93,7 @@ bool communicates(const Graph& graph) {
                              [](const Equation& equation) { return communicates(equation); });
 }
 
-void enlist(const std::shared_ptr<Operation>& operation) {
+void enqueue_communication(const std::shared_ptr<Operation>& operation) {
   // Whatever its operands are, its result is another one in each call of a traced function.
   for (Trace* trace : open_traces()) {
     if (trace->collects_communication) add_trace(*operation, *trace);

@@ -20,7 +20,7 @@ bool communicates(const Equation& equation);
 bool communicates(const Graph& graph);
 
 /// Gives a new operation that communicates its place in the order.
-void enlist(const std::shared_ptr<Operation>& operation);
+void enqueue_communication(const std::shared_ptr<Operation>& operation);
 
 /// For a trace whose function goes on uncompiled: what it collected goes to the next in line.
 void pass_on_communications(Trace& trace);

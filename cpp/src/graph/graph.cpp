@@ -30,7 +30,7 @@ std::vector<ArrayType> Graph::types_of(const ValueIds& values) const {
 }
 
 Closure extract(const Trace& trace, const Arrays& tracers, const Arrays& outputs) {
-  const std::scoped_lock turn(evaluation_turns());  // It keeps arrays that it finds in the graph.
+  const std::scoped_lock lock(evaluation_mutex());  // It keeps arrays that it finds in the graph.
   Closure closure;
   Graph& graph = closure.graph;
   std::unordered_map<const Value*, ValueId> ids;
@@ -47,7 +47,7 @@ Closure extract(const Trace& trace, const Arrays& tracers, const Arrays& outputs
     return producer->serial >= trace.first_serial() &&
            !std::holds_alternative<Tracer>(producer->primitive);
   };
-  const auto operations = operations_behind(outputs, is_inside, trace.communications);
+  const auto operations = topological_order(outputs, is_inside, trace.communications);
 
   const auto capture_from = [&](const Arrays& arrays) {
     for (const Array& array : arrays) {

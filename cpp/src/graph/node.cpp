@@ -99,7 +99,7 @@ void Value::detach() {
   former.swap(producer_);
 }
 
-void Value::settle(Storage storage) {
+void Value::set_storage(Storage storage) {
   if (!is_stored_) {
     storage_ = std::move(storage);
     is_stored_.store(true, std::memory_order_release);
@@ -133,7 +133,7 @@ Arrays emit_all(Primitive primitive, Arrays inputs) {
     element_count(type.shape);  // Refuses a shape that is too large.
     outputs.push_back(make_output(operation, outputs.size(), std::move(type)));
   }
-  if (communicates(operation->primitive)) enlist(operation);
+  if (communicates(operation->primitive)) enqueue_communication(operation);
   return outputs;
 }
 
@@ -163,7 +163,7 @@ Arrays outputs_of(const std::shared_ptr<Operation>& operation) {
 
 std::uint64_t next_serial() { return serial_counter; }
 
-std::vector<std::shared_ptr<Operation>> operations_behind(
+std::vector<std::shared_ptr<Operation>> topological_order(
     const Arrays& roots, const std::function<bool(const Value&)>& enter,
     const std::vector<std::shared_ptr<Operation>>& effects) {
   std::vector<std::shared_ptr<Operation>> found = effects;

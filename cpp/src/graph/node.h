@@ -3,7 +3,7 @@
 // Threads share it. Any thread may look at any node at any time, holding each operation while it
 // does. But an evaluation overwrites the arrays that only its own operations hold. So a thread that
 // keeps an array which it was not given, and found among an operation's inputs or by a weak
-// pointer, must hold `evaluation_turns()`, unless the operation depends on an open trace.
+// pointer, must hold `evaluation_mutex()`, unless the operation depends on an open trace.
 #pragma once
 
 #include <atomic>
@@ -68,10 +68,10 @@ struct Value {
   /// Lets go of the graph behind an evaluated value, unless a transform still needs it.
   void detach();
 
-  // These two are for the thread whose turn it is to evaluate.
+  // These two are for the thread that holds the evaluation mutex.
 
   /// Gives it storage, unless it has some, and detaches it.
-  void settle(Storage storage);
+  void set_storage(Storage storage);
   /// Makes it the only result of another operation.
   void redirect(std::shared_ptr<Operation> producer);
 
@@ -104,9 +104,9 @@ std::shared_ptr<const T> produced_by(const Array& array) {
 /// The serial that the next operation will have.
 std::uint64_t next_serial();
 
-/// The operations behind `roots`, in program order. The walk enters the producer of a value only
-/// if `enter` says so. The `effects`, and the operations behind them, are included.
-std::vector<std::shared_ptr<Operation>> operations_behind(
+/// The operations that `roots` depend on, in program order. The walk enters the producer of a value
+/// only if `enter` says so. The `effects`, and the operations behind them, are included.
+std::vector<std::shared_ptr<Operation>> topological_order(
     const Arrays& roots, const std::function<bool(const Value&)>& enter,
     const std::vector<std::shared_ptr<Operation>>& effects = {});
 

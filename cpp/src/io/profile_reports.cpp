@@ -81,8 +81,8 @@ nlohmann::json trace_event(const ProfileEvent& event) {
     details["GFLOP/s"] = event.flops / event.own_seconds / 1e9;
     details["GB/s"] = event.bytes / event.own_seconds / 1e9;
   }
-  // Evaluations take turns, so the events of all threads nest on one track, as the format requires.
-  // "X" is an event with a duration, and times are in microseconds.
+  // Evaluations run one at a time, so the events of all threads nest on one track, as the format
+  // requires. "X" is an event with a duration, and times are in microseconds.
   return {{"name", title_of(event)},
           {"cat", event.name == planning ? planning : "kernel"},
           {"ph", "X"},

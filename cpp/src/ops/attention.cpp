@@ -18,7 +18,7 @@
 namespace plait::fast {
 namespace {
 
-constexpr std::string_view operation = "scaled_dot_product_attention";
+constexpr std::string_view attention_op = "scaled_dot_product_attention";
 constexpr double masked_score = -std::numeric_limits<double>::infinity();
 
 /// (queries, keys): true where the key is in the query's window.
@@ -186,7 +186,7 @@ std::vector<Batched> as_one_batch(Arrays (&composite)(const Spec&, const Arrays&
 void check_shapes(const Array& queries, const Array& keys, const Array& values) {
   const auto require = [&](bool holds, std::string_view requirement) {
     if (holds) return;
-    fail(operation, requirement, ", but got queries ", to_string(queries.shape()), ", keys ",
+    fail(attention_op, requirement, ", but got queries ", to_string(queries.shape()), ", keys ",
          to_string(keys.shape()), " and values ", to_string(values.shape()));
   };
   require(queries.ndim() == 4 && keys.ndim() == 4 && values.ndim() == 4,
@@ -203,14 +203,14 @@ void check_shapes(const Array& queries, const Array& keys, const Array& values) 
 std::optional<Array> mask_array(const AttentionMask& mask, const Shape& scores, Dtype dtype) {
   const auto* array = std::get_if<Array>(&mask);
   if (array == nullptr) return std::nullopt;
-  require_broadcasts(operation, "a mask", array->shape(), scores);
-  if (is_complex(array->dtype())) fail(operation, "a mask cannot be complex");
+  require_broadcasts(attention_op, "a mask", array->shape(), scores);
+  if (is_complex(array->dtype())) fail(attention_op, "a mask cannot be complex");
   return array->dtype() == Dtype::Bool ? *array : astype(*array, working_dtype(dtype));
 }
 
 /// The window for the spec: 0 if there is none, or if it hides no key.
 std::int64_t checked_window(std::optional<std::int64_t> window, const Shape& scores) {
-  if (window && *window <= 0) fail(operation, "the window size must be positive, not ", *window);
+  if (window && *window <= 0) fail(attention_op, "the window size must be positive, not ", *window);
   return window && *window < std::max(scores[2], scores[3]) ? *window : 0;
 }
 
@@ -229,7 +229,7 @@ Array subtract_row_max(Array& mask, const Shape& scores, std::int64_t window) {
 /// A sink takes its share of the weight from all keys alike.
 Array with_sinks(const Array& result, const Array& logsumexp, const Array& sinks) {
   if (sinks.shape() != Shape{result.shape(1)}) {
-    fail(operation, "needs one sink for each of ", result.shape(1), " heads, but got the shape ",
+    fail(attention_op, "needs one sink for each of ", result.shape(1), " heads, but got the shape ",
          to_string(sinks.shape()));
   }
   const Array kept =
@@ -277,7 +277,7 @@ Array scaled_dot_product_attention(const Array& queries, const Array& keys, cons
                                    const AttentionOptions& options) {
   check_shapes(queries, keys, values);
   const Dtype dtype = common_dtype({queries, keys, values});
-  require_floating(operation, "the operands", dtype);
+  require_floating(attention_op, "the operands", dtype);
   Arrays inputs{astype(queries, dtype), astype(keys, dtype), astype(values, dtype)};
   const Shape scores = with_extent(queries.shape(), 3, keys.shape(2));
   const std::int64_t window = checked_window(options.window, scores);
@@ -297,7 +297,7 @@ Array scaled_dot_product_attention(const Array& queries, const Array& keys, cons
     spec.scale = 1;
   }
   if (options.requires_kernel && !backend_of(default_device()).supports(spec, types_of(inputs))) {
-    fail(operation, "force_fused is set, but this device has no fused kernel for queries ",
+    fail(attention_op, "force_fused is set, but this device has no fused kernel for queries ",
          inputs[0].type(), " and values ", inputs[2].type());
   }
   const Arrays results = attend(spec, inputs);

@@ -1,7 +1,7 @@
 // Joining arrays, cutting them up, and growing them by repeats and padding.
 #include <algorithm>
 
-#include "core/memory_claims.h"
+#include "core/memory_reservation.h"
 #include "graph/node.h"
 #include "ops/checks.h"
 #include "ops/extents.h"
@@ -16,7 +16,7 @@ namespace {
 /// Parts of equal length, one after another along the axis.
 Arrays equal_parts(std::string_view operation, const Array& a, int axis, std::int64_t count,
                    std::int64_t length) {
-  require_room(operation, count, sizeof(Operation) + sizeof(Value));
+  require_memory(operation, count, sizeof(Operation) + sizeof(Value));
   Arrays parts;
   parts.reserve(static_cast<std::size_t>(count));
   for (std::int64_t part = 0; part < count; ++part) {

@@ -14,13 +14,13 @@
 namespace plait::fast {
 namespace {
 
-constexpr std::string_view operation = "metal_kernel";
+constexpr std::string_view kernel_op = "metal_kernel";
 
 void require_identifier(const std::string& name) {
   const auto is_letter = [](unsigned char letter) { return std::isalnum(letter) || letter == '_'; };
   if (name.empty() || std::isdigit(static_cast<unsigned char>(name[0])) ||
       !std::ranges::all_of(name, is_letter)) {
-    fail(operation, "'", name, "' cannot name a parameter");
+    fail(kernel_op, "'", name, "' cannot name a parameter");
   }
 }
 
@@ -28,33 +28,33 @@ void require_valid(const CustomKernel& spec, const Arrays& inputs,
                    const std::vector<ArrayType>& outputs) {
   const auto& [kernel, launch] = spec;
   if (inputs.size() != kernel.input_names.size() || outputs.size() != kernel.output_names.size()) {
-    fail(operation, "'", kernel.name, "' names ", kernel.input_names.size(), " inputs and ",
+    fail(kernel_op, "'", kernel.name, "' names ", kernel.input_names.size(), " inputs and ",
          kernel.output_names.size(), " outputs, but was given ", inputs.size(), " and ",
          outputs.size());
   }
-  if (outputs.empty()) fail(operation, "'", kernel.name, "' needs at least one output");
+  if (outputs.empty()) fail(kernel_op, "'", kernel.name, "' needs at least one output");
   std::ranges::for_each(joined(kernel.input_names, kernel.output_names), require_identifier);
   for (const auto& [name, value] : launch.template_arguments) require_identifier(name);
   for (const ArrayType& type : joined(types_of(inputs), outputs)) {
-    require_valid_shape(operation, type.shape);
-    if (type.dtype == Dtype::Float64) fail(operation, "Metal has no float64");
+    require_valid_shape(kernel_op, type.shape);
+    if (type.dtype == Dtype::Float64) fail(kernel_op, "Metal has no float64");
   }
   for (const ArrayType& type : outputs) {
     if (is_unsigned(type.dtype) && launch.init_value && *launch.init_value < 0) {
-      fail(operation, "an output of ", type.dtype, " cannot start at ", *launch.init_value);
+      fail(kernel_op, "an output of ", type.dtype, " cannot start at ", *launch.init_value);
     }
   }
-  if (std::ranges::min(launch.grid) < 0) fail(operation, "the grid must not be negative");
+  if (std::ranges::min(launch.grid) < 0) fail(kernel_op, "the grid must not be negative");
   // The GPU's own limit is lower, and is known only once the kernel is compiled.
   constexpr std::int64_t longest_side = 1 << 20;
   if (std::ranges::min(launch.threadgroup) < 1 ||
       std::ranges::max(launch.threadgroup) > longest_side) {
-    fail(operation, "each side of the threadgroup must be from 1 to ", longest_side);
+    fail(kernel_op, "each side of the threadgroup must be from 1 to ", longest_side);
   }
 }
 
 [[noreturn]] void refuse_derivative(const std::string& name) {
-  fail(operation, "the kernel '", name,
+  fail(kernel_op, "the kernel '", name,
        "' has no derivative. Call it inside a custom_function, and give that its rules");
 }
 
@@ -103,7 +103,7 @@ Arrays metal_kernel(const MetalKernel& kernel, const Arrays& inputs,
   const CustomKernel spec{kernel, launch};
   require_valid(spec, inputs, outputs);
   if (find_gpu().backend == nullptr) {
-    fail<std::runtime_error>(operation, "cannot run the kernel '", kernel.name, "': it needs the ",
+    fail<std::runtime_error>(kernel_op, "cannot run the kernel '", kernel.name, "': it needs the ",
                              "GPU, but ", find_gpu().why_absent);
   }
   const DeviceScope on_gpu(Device::Gpu);

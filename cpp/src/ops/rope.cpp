@@ -55,8 +55,8 @@ class AngleCache {
  public:
   std::optional<Arrays> find(const AngleKey& key) const {
     // A running evaluation may be overwriting tables that only its own operations hold.
-    const std::unique_lock turn(evaluation_turns(), std::try_to_lock);
-    if (!turn) return {};
+    const std::unique_lock lock(evaluation_mutex(), std::try_to_lock);
+    if (!lock) return {};
     auto cosines = cosines_.lock();
     auto sines = sines_.lock();
     if (key_ != key || !cosines || !sines || freqs_.lock().get() != key.freqs) return {};

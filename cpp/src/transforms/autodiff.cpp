@@ -25,7 +25,7 @@ class Tape {
       activate(inputs_[index]);
     }
     outputs_ = function(inputs_);
-    operations_ = operations_behind(outputs_, [&](const Value& value) {
+    operations_ = topological_order(outputs_, [&](const Value& value) {
       return value.traces.contains(*scope_) && !slots_.contains(&value);
     });
   }

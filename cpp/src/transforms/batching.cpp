@@ -35,7 +35,7 @@ Batches batch(const Function& function, const Batches& inputs, const std::string
   const auto is_inside = [&](const Value& value) {
     return value.traces.contains(*scope) && !images.contains(&value);
   };
-  const auto operations = operations_behind(outputs, is_inside, scope->communications);
+  const auto operations = topological_order(outputs, is_inside, scope->communications);
   scope->collects_communication = false;  // What follows is the caller's.
   for (const auto& operation : operations) {
     const Batches operands = images_of(operation->inputs);

@@ -174,7 +174,7 @@ Array passed_back(const Collective& collective, const Array& cotangent) {
 
 void refuse_partial_cotangents(const std::vector<std::shared_ptr<Operation>>& forward,
                                const BackwardPass& backward) {
-  const auto operations = operations_behind(backward.cotangents, [&](const Value& value) {
+  const auto operations = topological_order(backward.cotangents, [&](const Value& value) {
     const auto producer = value.producer();
     return producer && producer->serial >= backward.first_serial;
   });

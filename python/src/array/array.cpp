@@ -10,7 +10,7 @@
 #include "bindings.h"
 #include "core/error.h"
 #include "core/layout.h"
-#include "core/memory_claims.h"
+#include "core/memory_reservation.h"
 #include "exchange/exchange.h"
 #include "io/block.h"
 #include "plait/ops.h"
@@ -45,7 +45,7 @@ nb::object to_lists(Array array) {
   }
   // A broadcast or an empty array takes no memory, but each entry of its lists does.
   const auto empty_axis = std::ranges::find(array.shape(), 0);
-  require_room("tolist", element_count({array.shape().begin(), empty_axis}), sizeof(PyObject*));
+  require_memory("tolist", element_count({array.shape().begin(), empty_axis}), sizeof(PyObject*));
   const ArrayData data = array.data();
   return lists_of({array.type(), data.strides, data.first});
 }

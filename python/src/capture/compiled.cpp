@@ -13,7 +13,7 @@ namespace {
 
 /// While a function is traced, the state that it writes holds tracers, which no other thread's call
 /// may see.
-Turns& state_turns = Turns::make();
+InterruptibleMutex& state_mutex = InterruptibleMutex::make();
 
 }  // namespace
 
@@ -25,7 +25,7 @@ Compiled::Compiled(nb::object function, nb::object state, bool shapeless, bool s
 
 nb::object Compiled::call(const nb::tuple& args, const nb::dict& kwargs) {
   const auto plain = [&] { return function_(*args, **kwargs); };
-  // Once Python is ending, a daemon thread that it has stopped may never give up its turn.
+  // Once Python is ending, a daemon thread that it has stopped may never release the mutex.
   if (!is_compile_enabled() || Py_IsInitialized() == 0) return plain();
   // A tracker must see the code run, to find what it reaches.
   if (const Trace* outer = current_recording(); outer != nullptr || Tracker::is_active()) {
@@ -36,7 +36,7 @@ nb::object Compiled::call(const nb::tuple& args, const nb::dict& kwargs) {
     return result;
   }
   const Roots roots = {args, kwargs, state_[0], state_[1], function_};
-  std::unique_lock turn(state_turns);
+  std::unique_lock lock(state_mutex);
   history_.note_call();
   PlaceValues current;
   const auto entry = find(roots, current);
@@ -49,7 +49,7 @@ nb::object Compiled::call(const nb::tuple& args, const nb::dict& kwargs) {
     report_type_mismatches(*entry, current);
     return run(*entry, current);
   }
-  turn.unlock();
+  lock.unlock();
   const std::optional<Array> random = is_staging() ? std::nullopt : std::optional(global_key());
   try {
     return plain();
@@ -86,12 +86,12 @@ void Compiled::report_type_mismatches(const Entry& entry, const PlaceValues& cur
     const auto path =
         nb::cast<std::string>(capture_helper("places", "path_of")(entry.key.places(), place));
     if (!history_.is_strict() && !reported_mismatches_.insert(path).second) continue;
-    history_.complain(text("closes over the array ", path, ", which has become ",
-                           describe(current.values[place]), ". From the call",
-                           at_line(host().current_line()),
-                           " on, its results are stale: they come from the last array that had the "
-                           "traced shape and dtype. Pass the array as an argument, or keep it in a "
-                           "dict or list that is passed to compile as inputs=."));
+    history_.warn(text("closes over the array ", path, ", which has become ",
+                       describe(current.values[place]), ". From the call",
+                       at_line(host().current_line()),
+                       " on, its results are stale: they come from the last array that had the "
+                       "traced shape and dtype. Pass the array as an argument, or keep it in a "
+                       "dict or list that is passed to compile as inputs=."));
   }
 }
 

@@ -28,7 +28,7 @@ Values values_behind(const Arrays& outputs) {
     return producer && producer->serial >= first;
   };
   Values values = values_of(outputs);
-  for (const auto& operation : operations_behind(outputs, is_new)) {
+  for (const auto& operation : topological_order(outputs, is_new)) {
     values.merge(values_of(operation->inputs));
   }
   return values;

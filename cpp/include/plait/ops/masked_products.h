@@ -17,7 +17,7 @@ struct BlockMasks {
   std::optional<Array> rhs;
 };
 
-/// `a @ b`, with square blocks of the factors and of the result masked. `block_size` is 32 or 64.
+/// `a @ b`, with square blocks of the operands and of the result masked. `block_size` is 32 or 64.
 Array block_masked_mm(const Array& a, const Array& b, std::int64_t block_size = 64,
                       const BlockMasks& masks = {});
 

@@ -29,7 +29,7 @@ Arrays emit_as_in(const std::function<Array(const Array&)>& op, const Arrays& op
   const auto [outputs, cotangents] =
       vjp([&](const Arrays& inputs) { return Arrays{op(inputs[0])}; }, {example}, {example});
   const auto all = [](const Value&) { return true; };
-  for (const auto& operation : operations_behind(joined(outputs, cotangents), all)) {
+  for (const auto& operation : topological_order(joined(outputs, cotangents), all)) {
     if (composite_kernel<Kind>(operation->primitive) == nullptr) continue;
     return emit_all(Composite{std::get<Composite>(operation->primitive).rules, std::move(results)},
                     operands);

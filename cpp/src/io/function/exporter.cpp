@@ -14,7 +14,7 @@
 namespace plait {
 namespace {
 
-constexpr const char* operation = "export_function";
+constexpr const char* export_op = "export_function";
 
 /// A signature whose constants have no places yet.
 struct Traced {
@@ -23,7 +23,7 @@ struct Traced {
 };
 
 Traced trace_function(const KeywordFunction& function, const io::Arguments& given) {
-  const TraceScope trace({.kind = TraceKind::Abstract, .transform = operation, .owns_key = true});
+  const TraceScope trace({.kind = TraceKind::Abstract, .transform = export_op, .owns_key = true});
   Arrays tracers;
   for (const Array& array : given.arrays) tracers.push_back(trace->placeholder(array.type()));
   const std::size_t positional = tracers.size() - given.keywords.size();
@@ -42,7 +42,7 @@ Traced trace_function(const KeywordFunction& function, const io::Arguments& give
   for (const Array& constant : closure.captured) {
     require_not_escaped(constant);
     if (is_concrete(constant)) continue;
-    fail<TraceError>(operation, "the function closes over a ", constant.type(), " array that has ",
+    fail<TraceError>(export_op, "the function closes over a ", constant.type(), " array that has ",
                      "no value, since a transform is tracing it. Pass that array as an argument");
   }
   return {{given.keywords, {}, old_key.has_value(), io::store(closure.graph)},
@@ -67,10 +67,10 @@ void Exporter::add(const KeywordFunction& function, const Arrays& arguments,
                    const Keywords& keywords) {
   const io::Arguments given(arguments, keywords);
   const auto require_room = [&] {
-    if (!state_) fail<std::runtime_error>(operation, "the exporter is closed");
+    if (!state_) fail<std::runtime_error>(export_op, "the exporter is closed");
     if (std::ranges::any_of(state_->description.signatures,
                             [&](const io::Signature& known) { return given.match(known); })) {
-      fail<std::runtime_error>(operation, "the file already has the signature ",
+      fail<std::runtime_error>(export_op, "the file already has the signature ",
                                io::parameter_list(types_of(given.arrays), given.keywords));
     }
   };
@@ -86,7 +86,7 @@ void Exporter::add(const KeywordFunction& function, const Arrays& arguments,
     const io::Description read = io::read_description(io::write_description({"", {signature}}));
     io::validate(read.signatures[0], constants);
   } catch (const std::invalid_argument& error) {
-    fail(operation, "the function cannot be stored: ", error.what());
+    fail(export_op, "the function cannot be stored: ", error.what());
   }
   for (std::size_t& place : signature.constants) {
     const Array& constant = constants[place];
@@ -108,7 +108,7 @@ void Exporter::close() {
   if (!state) return;
   try {
     const std::string description = io::write_description(state->description);
-    io::write_file(operation, state->path, [&](const ByteSink& sink) {
+    io::write_file(export_op, state->path, [&](const ByteSink& sink) {
       io::write_container({description, state->constants}, sink);
     });
   } catch (...) {

@@ -12,7 +12,7 @@
 namespace plait {
 namespace {
 
-constexpr const char* operation = "import_function";
+constexpr const char* import_op = "import_function";
 
 Arrays run(const io::Signature& signature, const Arrays& constants, Arrays inputs) {
   const auto parameter_count = static_cast<std::ptrdiff_t>(inputs.size());
@@ -52,7 +52,7 @@ struct ImportedFunction::State {
 
 ImportedFunction import_function(const std::filesystem::path& path) {
   const auto state = std::make_shared<ImportedFunction::State>();
-  io::naming_file(operation, path, [&] {
+  io::naming_file(import_op, path, [&] {
     const io::SharedBytes bytes = io::copy_container(io::InputFile(path));
     const io::FunctionFile file = io::read_container(bytes);
     state->description = checked_description(file);
@@ -77,7 +77,7 @@ Arrays ImportedFunction::operator()(const Arrays& arguments, const Keywords& key
   for (const io::Signature& signature : signatures) {
     offered += "\n  " + io::parameter_list(signature.parameters(), signature.keywords);
   }
-  fail(operation, "the function was not exported for ",
+  fail(import_op, "the function was not exported for ",
        io::parameter_list(types_of(given.arrays), given.keywords),
        ". Shapes and dtypes are fixed at export, and the file has", offered.empty() ? " none" : ":",
        offered);

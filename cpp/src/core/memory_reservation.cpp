@@ -1,5 +1,5 @@
-// Granting claims, and asking the system only now and then.
-#include "core/memory_claims.h"
+// Granting reservations, and asking the system only now and then.
+#include "core/memory_reservation.h"
 
 #include <algorithm>
 #include <exception>
@@ -16,7 +16,7 @@ namespace {
 /// Writing this many fresh bytes takes about a hundred times as long as asking the system.
 constexpr std::size_t most_unchecked = std::size_t{64} << 20;
 
-thread_local JointClaim* open_claim = nullptr;
+thread_local ReservationScope* open_claim = nullptr;
 /// What is left of the room that this thread last saw.
 thread_local std::size_t allowance = 0;
 
@@ -25,7 +25,7 @@ std::size_t usable_memory() { return available_memory() / 64 * 63; }
 
 }  // namespace
 
-bool claim_memory(std::size_t bytes) {
+bool reserve_memory(std::size_t bytes) {
   if (bytes <= allowance) {
     allowance -= bytes;
   } else {
@@ -38,21 +38,21 @@ bool claim_memory(std::size_t bytes) {
   return true;
 }
 
-void require_room(std::string_view operation, std::size_t count, std::size_t each) {
+void require_memory(std::string_view operation, std::size_t count, std::size_t each) {
   std::size_t bytes = 0;
   if (!__builtin_mul_overflow(count, each, &bytes)) {
-    if (bytes <= most_unchecked || claim_memory(bytes)) return;
+    if (bytes <= most_unchecked || reserve_memory(bytes)) return;
     clear_cache();
-    if (claim_memory(bytes)) return;
+    if (reserve_memory(bytes)) return;
   }
   fail<OutOfMemory>(operation, "cannot make ", count, " objects of about ", each,
                     " bytes; the system has ", available_memory(), " bytes to give");
 }
 
-JointClaim::JointClaim()
+ReservationScope::ReservationScope()
     : outer_(std::exchange(open_claim, this)), exceptions_(std::uncaught_exceptions()) {}
 
-JointClaim::~JointClaim() {
+ReservationScope::~ReservationScope() {
   open_claim = outer_;
   if (unwritten_ > 0 && std::uncaught_exceptions() > exceptions_) clear_cache();
 }
