@@ -5,7 +5,7 @@
 
 #include <string>
 
-#include "cpu/product/microkernels.h"
+#include "cpu/matmul/microkernels.h"
 #include "plait/cpu.h"
 
 namespace plait {

@@ -10,8 +10,8 @@
 #include <vector>
 
 #include "cpu/kernels.h"
-#include "cpu/product/layouts.h"
-#include "cpu/product/multiplier.h"
+#include "cpu/matmul/gemm.h"
+#include "cpu/matmul/layouts.h"
 #include "product_checks.h"
 
 namespace plait::product_testing {

@@ -3,14 +3,14 @@
 
 file(GLOB_RECURSE driver_sources CONFIGURE_DEPENDS *.cpp)
 list(FILTER driver_sources EXCLUDE REGEX "/cpu/simd/")
-file(GLOB simd_sources CONFIGURE_DEPENDS simd/*.cpp simd/product/*.cpp)
+file(GLOB simd_sources CONFIGURE_DEPENDS simd/*.cpp simd/matmul/*.cpp)
 # Outside the set `amx`, amx.cpp runs on a scalar model of the tile instructions.
 list(APPEND simd_sources simd/microkernels/float32.cpp simd/microkernels/amx.cpp)
 target_sources(plait PRIVATE ${driver_sources})
 
 # The plain loops in these are left to the compiler to vectorise. Clang refuses a precompiled
 # header that was made at another level of optimisation.
-file(GLOB loop_sources CONFIGURE_DEPENDS block/*.cpp lines/sort.cpp strided/tile.cpp)
+file(GLOB loop_sources CONFIGURE_DEPENDS block/*.cpp axis/sort.cpp strided/tile.cpp)
 set_source_files_properties(${loop_sources} TARGET_DIRECTORY plait PROPERTIES
   COMPILE_OPTIONS $<$<CONFIG:Release>:-O3> SKIP_PRECOMPILE_HEADERS ON)
 
@@ -41,7 +41,7 @@ endif()
 
 set(bfloat16 simd/microkernels/bfloat16.cpp)
 set(integers simd/microkernels/integers.cpp)
-set(gemv simd/product/quantized_gemv.cpp)
+set(gemv simd/matmul/quantized_gemv.cpp)
 if(processor MATCHES "^(aarch64|arm64)$")
   plait_add_instruction_set(neon Neon "${simd_sources}")
   plait_add_instruction_set(neon_dot NeonDot "${integers};${gemv}" -march=armv8.2-a+dotprod)

@@ -5,7 +5,7 @@
 
 #include "core/dispatch.h"
 #include "cpu/kernels.h"
-#include "cpu/product/microkernels.h"
+#include "cpu/matmul/microkernels.h"
 
 namespace plait {
 namespace {

@@ -24,7 +24,7 @@ std::unique_ptr<Kernel> prepare(const Scatter& spec, const KernelLayouts& layout
 std::unique_ptr<Kernel> prepare(const Reduce& spec, const KernelLayouts& layouts);
 std::unique_ptr<Kernel> prepare(const MapReduce& spec, const KernelLayouts& layouts);
 
-// lines/
+// axis/
 std::unique_ptr<Kernel> prepare(const ArgSort& spec, const KernelLayouts& layouts);
 std::unique_ptr<Kernel> prepare(const ArgReduce& spec, const KernelLayouts& layouts);
 std::unique_ptr<Kernel> prepare(const Cumulative& spec, const KernelLayouts& layouts);
@@ -35,7 +35,7 @@ std::unique_ptr<Kernel> prepare(const Norm& spec, const KernelLayouts& layouts);
 std::unique_ptr<Kernel> prepare(const NormBackward& spec, const KernelLayouts& layouts);
 std::unique_ptr<Kernel> prepare(const Rotate& spec, const KernelLayouts& layouts);
 
-// product/. The last two take no scales in float64.
+// matmul/. The last two take no scales in float64.
 std::unique_ptr<Kernel> prepare(const Matmul& spec, const KernelLayouts& layouts);
 std::unique_ptr<Kernel> prepare(const GatherMM& spec, const KernelLayouts& layouts);
 std::unique_ptr<Kernel> prepare(const SegmentMM& spec, const KernelLayouts& layouts);

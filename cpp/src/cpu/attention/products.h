@@ -7,7 +7,7 @@
 
 #include "cpu/attention/tiles.h"
 #include "cpu/instruction_set.h"
-#include "cpu/product/microkernels.h"
+#include "cpu/matmul/microkernels.h"
 #include "cpu/team.h"
 
 namespace plait::cpu {

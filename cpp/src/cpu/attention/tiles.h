@@ -13,7 +13,7 @@
 
 #include "core/backend.h"
 #include "cpu/attention/routines.h"
-#include "cpu/product/matrix.h"
+#include "cpu/matmul/matrix.h"
 
 namespace plait::cpu {
 

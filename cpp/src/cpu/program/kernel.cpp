@@ -2,7 +2,7 @@
 #include <span>
 
 #include "cpu/kernels.h"
-#include "cpu/program/machine.h"
+#include "cpu/program/interpreter.h"
 #include "cpu/program/tiling.h"
 #include "cpu/team.h"
 

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "core/layout.h"
-#include "cpu/program/machine.h"
+#include "cpu/program/interpreter.h"
 #include "cpu/strided/tile.h"
 
 namespace plait::cpu {

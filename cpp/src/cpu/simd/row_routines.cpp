@@ -1,5 +1,5 @@
 // The routines for whole rows, written with vectors.
-#include "cpu/lines/row_routines.h"
+#include "cpu/axis/row_routines.h"
 
 #include "cpu/simd/vector_math.h"
 #include "cpu/simd/vectors.h"

@@ -1,5 +1,5 @@
 // Sorting short rows by rank, written with vectors.
-#include "cpu/lines/sort_routines.h"
+#include "cpu/axis/sort_routines.h"
 
 #include "cpu/simd/vectors.h"
 

@@ -3,9 +3,9 @@
 // One factor, A, is read as rows along the depth, and the other, B, as panels of 16 lines. Tiles 0
 // to 3 hold 2 x 2 tiles of sums, 4 and 5 those of A, and 6 and 7 those of B. An edge is multiplied
 // as a whole block: its spare lines may hold anything, since their sums are never written.
-#include "cpu/product/routines.h"
+#include "cpu/matmul/routines.h"
+#include "cpu/simd/matmul/memory.h"
 #include "cpu/simd/microkernels/prefetcher.h"
-#include "cpu/simd/product/memory.h"
 #include "cpu/simd/tile_instructions.h"
 
 namespace plait::cpu::PLAIT_SIMD_NAMESPACE {

@@ -1,7 +1,7 @@
 // Bringing the next block of a product into the cache while a microkernel works on this one.
 #pragma once
 
-#include "cpu/product/routines.h"
+#include "cpu/matmul/routines.h"
 #include "cpu/simd/vectors.h"
 #include "cpu/sizes.h"
 

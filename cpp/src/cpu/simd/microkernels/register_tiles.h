@@ -5,7 +5,7 @@
 // writes its sums.
 #pragma once
 
-#include "cpu/product/routines.h"
+#include "cpu/matmul/routines.h"
 #include "cpu/simd/microkernels/prefetcher.h"
 #include "cpu/simd/vectors.h"
 

@@ -1,0 +1,57 @@
+// The ArgReduce kernel.
+#include <algorithm>
+#include <array>
+
+#include "cpu/axis/axis_kernel.h"
+#include "cpu/block/bits.h"
+#include "cpu/block/combine.h"
+#include "cpu/kernels.h"
+
+namespace plait::cpu {
+namespace {
+
+/// The first position that holds `wanted`, where any NaN matches any other.
+template <class Stored>
+std::int64_t find(const std::byte* line, std::int64_t length, const std::byte* wanted) {
+  using T = element::Number<Stored>;
+  const T target = *as<T>(wanted);
+  const T* first = as<T>(line);
+  const T* last = first + length;
+  const T* found = element::is_nan(target)
+                       ? std::find_if(first, last, [](T x) { return element::is_nan(x); })
+                       : std::find(first, last, target);
+  return found - first;
+}
+
+/// Finds the extreme value first and its position after, since both passes are then free of
+/// branches that are hard to predict.
+class ArgReduceKernel final : public LineKernel {
+ public:
+  ArgReduceKernel(const ArgReduce& spec, const KernelLayouts& layouts)
+      : LineKernel(layouts, spec.axis, 0.4),
+        fold_(fold_routine(spec.combiner, working_dtype(layouts.inputs[0].dtype))),
+        find_(visit_working_dtype(layouts.inputs[0].dtype,
+                                  []<class Stored>() { return &find<Stored>; })) {}
+
+ private:
+  void process(const Batch& batch) const override {
+    for (std::int64_t line = 0; line < batch.lines; ++line) {
+      const std::byte* elements = batch.inputs[0][line];
+      alignas(double) std::array<std::byte, sizeof(double)> extreme{};
+      fold_(extreme.data(), elements, 1, batch.length);
+      as<std::uint32_t>(batch.output)[line] =
+          static_cast<std::uint32_t>(find_(elements, batch.length, extreme.data()));
+    }
+  }
+
+  FoldRoutine fold_;
+  std::int64_t (*find_)(const std::byte*, std::int64_t, const std::byte*);
+};
+
+}  // namespace
+
+std::unique_ptr<Kernel> prepare(const ArgReduce& spec, const KernelLayouts& layouts) {
+  return std::make_unique<ArgReduceKernel>(spec, layouts);
+}
+
+}  // namespace plait::cpu

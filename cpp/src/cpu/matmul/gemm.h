@@ -1,0 +1,86 @@
+// Computing one piece of a product on one thread.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+
+#include "cpu/matmul/matrix.h"
+#include "cpu/matmul/packers.h"
+
+namespace plait::cpu {
+
+enum class Side : std::uint8_t { Left, Right };
+
+struct Range {
+  std::int64_t begin;
+  std::int64_t end;
+
+  std::int64_t size() const { return end - begin; }
+  /// One of `count` nearly equal parts.
+  Range part(std::int64_t index, std::int64_t count) const {
+    return {begin + size() * index / count, begin + size() * (index + 1) / count};
+  }
+};
+
+/// A factor that was packed beforehand, for all the pieces that read it.
+struct SharedFactor {
+  const std::byte* data = nullptr;  ///< Null if the piece must pack its own.
+  std::int64_t count = 0;           ///< Of all its lines.
+  std::int64_t first = 0;           ///< The first line that the piece reads.
+};
+
+struct Piece : Product {
+  SharedFactor shared_left{};
+  SharedFactor shared_right{};
+};
+
+class Multiplier {
+ public:
+  virtual ~Multiplier() = default;
+  virtual const char* name() const = 0;
+  /// A whole number of cache lines.
+  virtual std::size_t scratch_bytes() const = 0;
+  /// If not, an element of the result has the same bits however the rows and columns are cut into
+  /// pieces, so long as no cut leaves a piece with few enough rows for a GEMV.
+  virtual bool depends_on_cuts() const { return false; }
+
+  /// What it takes to share a factor, in whole cache lines. Zero if that would save no work.
+  virtual std::int64_t packed_bytes(const Product& /*product*/, Side /*side*/) const { return 0; }
+  /// Packs some lines of such a factor. They start at a multiple of `lines_packed_together`.
+  virtual void pack(const Product& /*product*/, Side /*side*/, Range /*lines*/,
+                    std::byte* /*shared*/) const {}
+
+  /// `next` is the piece that this thread will take afterwards, if known. Neither has depth zero.
+  virtual void multiply(const Piece& piece, const Piece* next, std::byte* scratch) const = 0;
+};
+
+inline constexpr std::int64_t lines_packed_together = 64;
+
+/// Whether a product with this result is summed in float32.
+constexpr bool sums_in_float(Dtype result) { return result == Dtype::Float32 || is_half(result); }
+
+struct Microkernel;
+
+/// For float32, bfloat16 and float16 in any mix, and quantized weights. The pieces are like
+/// `largest`, and no larger.
+std::unique_ptr<Multiplier> make_gemm_multiplier(const Microkernel& kernel, const Product& largest);
+
+/// For dense factors as above, and a result with too few columns to fill a vector.
+std::unique_ptr<Multiplier> make_narrow_multiplier(const Product& largest);
+
+/// The signature of cblas_sgemm.
+using Sgemm = void(int order, int left_orientation, int right_orientation, int rows, int columns,
+                   int depth, float alpha, const float* left, int left_stride, const float* right,
+                   int right_stride, float beta, float* result, int result_stride);
+
+/// The system's, if it is faster than the tiles, and otherwise null.
+Sgemm* system_sgemm();
+
+/// For float32 alone.
+std::unique_ptr<Multiplier> make_blas_multiplier(Sgemm* sgemm, const Product& largest);
+
+/// Plain loops, for factors and a result that share a dtype other than bool or a half.
+std::unique_ptr<Multiplier> make_plain_multiplier(Dtype dtype);
+
+}  // namespace plait::cpu

@@ -1,0 +1,77 @@
+// Cutting a product in two dimensions: into bands of rows, and each band into units of columns.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+#include "cpu/matmul/gemm.h"
+
+namespace plait::cpu {
+
+/// The same for every product of a kernel.
+struct GridUnits {
+  std::int64_t rows;
+  std::int64_t band_rows;
+  std::int64_t columns;
+};
+
+/// The most columns that one call of a multiplier takes, which bounds its scratch.
+inline constexpr std::int64_t piece_columns = 1024;
+
+/// The last unit of either axis takes the remainder as well, so no cut leaves a sliver, and the
+/// bits of the result do not depend on the cuts.
+class Grid {
+ public:
+  Grid(const Extents& size, const GridUnits& units)
+      : size_(size),
+        units_(units),
+        row_units_(std::max<std::int64_t>(size.rows / units.rows, 1)),
+        column_units_(std::max<std::int64_t>(size.columns / units.columns, 1)),
+        bands_(divide_up(row_units_, units.band_rows / units.rows)) {}
+
+  std::int64_t bands() const { return bands_; }
+  std::int64_t column_units() const { return column_units_; }
+  std::int64_t cells() const { return bands_ * column_units_; }
+
+  Range rows_of(std::int64_t band) const {
+    const Range units = Range{0, row_units_}.part(band, bands_);
+    return {units.begin * units_.rows,
+            units.end == row_units_ ? size_.rows : units.end * units_.rows};
+  }
+  Range columns_of(Range units) const {
+    return {units.begin * units_.columns,
+            units.end == column_units_ ? size_.columns : units.end * units_.columns};
+  }
+  /// How many pieces so many units of columns make.
+  std::int64_t pieces_in(std::int64_t units) const {
+    return divide_up(units, piece_columns / units_.columns);
+  }
+
+  Extents largest_piece() const {
+    return {std::min(size_.rows, units_.band_rows + units_.rows),
+            std::min(size_.columns, piece_columns + units_.columns), size_.depth};
+  }
+
+ private:
+  Extents size_;
+  GridUnits units_;
+  std::int64_t row_units_;
+  std::int64_t column_units_;
+  std::int64_t bands_;
+};
+
+inline Product part_of(const Product& product, Range rows, Range columns) {
+  return product.part({rows.begin, columns.begin, 0}, {rows.size(), columns.size(), product.depth});
+}
+
+class ProductList {
+ public:
+  virtual ~ProductList() = default;
+  virtual std::int64_t size() const = 0;
+  virtual Product at(std::int64_t index) const = 0;
+  /// The cost, in any unit, of the products before `index`, which may be `size()`. A product of no
+  /// cost is left out.
+  virtual std::int64_t cost_before(std::int64_t index) const = 0;
+};
+
+}  // namespace plait::cpu

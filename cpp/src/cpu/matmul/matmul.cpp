@@ -1,0 +1,120 @@
+// The Matmul kernel. It is a batched product, or split-K if the result is too small to share among
+// threads and the depth is long: the parts of the depth become one more batch axis, and are summed.
+#include <algorithm>
+#include <array>
+
+#include "cpu/instruction_set.h"
+#include "cpu/kernels.h"
+#include "cpu/matmul/batched.h"
+#include "cpu/matmul/gemm.h"
+#include "cpu/matmul/layouts.h"
+#include "cpu/matmul/routines.h"
+
+namespace plait::cpu {
+namespace {
+
+/// A larger result has enough rows and columns to cut.
+constexpr std::int64_t largest_result = 128 * 128;
+
+constexpr std::int64_t most_parts = 32;
+
+// A part must repay the adding of its result, and the starting of a task.
+constexpr std::int64_t least_depth = 1024;
+constexpr std::int64_t least_volume = 1 << 15;
+
+/// The kernel for `count` parts of this depth, each with a float32 result.
+std::unique_ptr<Kernel> prepare_parts(const KernelLayouts& layouts, std::int64_t count,
+                                      std::int64_t depth) {
+  std::array factors = {layouts.inputs[0], layouts.inputs[1]};
+  for (std::size_t index = 0; index < factors.size(); ++index) {
+    Layout& factor = factors[index];
+    const std::size_t axis = factor.shape.size() - 1 - index;
+    factor.shape[axis] = depth;
+    factor.shape.insert(factor.shape.begin(), count);
+    factor.strides.insert(factor.strides.begin(), depth * factor.strides[axis]);
+  }
+  Shape shape = layouts.outputs[0].shape;
+  shape.insert(shape.begin(), count);
+  const Layout result = row_major_layout({shape, Dtype::Float32});
+  return prepare_batched({factors, {&result, 1}});
+}
+
+/// The workspace holds the result of each part and of the rest, and then that of the kernels.
+class SplitKKernel final : public Kernel {
+ public:
+  SplitKKernel(const KernelLayouts& layouts, std::int64_t parts)
+      : parts_(parts),
+        size_(element_count(layouts.outputs[0].shape)),
+        result_(strided_matrix<ResultMatrix>(layouts.outputs[0], 0, 1)) {
+    const std::int64_t depth = layouts.inputs[0].shape.back();
+    const std::int64_t part_depth = depth / parts / line_floats * line_floats;
+    const std::int64_t covered = parts * part_depth;
+    of_parts_ = prepare_parts(layouts, parts, part_depth);
+    if (covered == depth) return;
+    of_rest_ = prepare_parts(layouts, 1, depth - covered);
+    const Matrix left = last_two_axes(layouts.inputs[0]);
+    const Matrix right = last_two_axes(layouts.inputs[1]);
+    rest_bytes_ = {covered * left.columns.stride * left.element_bytes,
+                   covered * right.rows.stride * right.element_bytes};
+  }
+
+  std::size_t workspace_bytes() const override {
+    return sum_bytes() +
+           std::max(of_parts_->workspace_bytes(), of_rest_ ? of_rest_->workspace_bytes() : 0);
+  }
+
+  Division division() const override { return of_parts_->division(); }
+
+  void run(const KernelArguments& arguments) const override {
+    auto* const sums = reinterpret_cast<float*>(arguments.workspace);
+    std::byte* const workspace = arguments.workspace + sum_bytes();
+    of_parts_->run({arguments.inputs, {&arguments.workspace, 1}, workspace});
+    if (of_rest_) {
+      const std::array inputs = {arguments.inputs[0] + rest_bytes_[0],
+                                 arguments.inputs[1] + rest_bytes_[1]};
+      const std::array outputs = {reinterpret_cast<std::byte*>(sums + parts_ * size_)};
+      of_rest_->run({inputs, outputs, workspace});
+    }
+    for (std::int64_t part = 1; part < parts_ + (of_rest_ ? 1 : 0); ++part) {
+      gemv_.add(sums + part * size_, size_, sums);
+    }
+    packing_.unpack({sums, 0}, 1, size_, result_.placed_at(arguments.outputs[0], 0));
+  }
+
+ private:
+  std::size_t sum_bytes() const {
+    return static_cast<std::size_t>(padded((parts_ + 1) * size_)) * sizeof(float);
+  }
+
+  const PackingRoutines& packing_ = routines<PackingRoutines>();
+  const GemvRoutines& gemv_ = routines<GemvRoutines>();
+  std::int64_t parts_;
+  std::int64_t size_;
+  ResultMatrix result_;
+  std::unique_ptr<Kernel> of_parts_;
+  std::unique_ptr<Kernel> of_rest_;
+  std::array<std::int64_t, 2> rest_bytes_{};  ///< Where the rest starts in each factor.
+};
+
+/// How many parts the depth is worth splitting into, or fewer than two. It depends on the shapes
+/// alone, so the result does not depend on the number of threads.
+std::int64_t count_parts(const KernelLayouts& layouts) {
+  const Layout& result = layouts.outputs[0];
+  const std::int64_t size = element_count(result.shape);
+  if (!sums_in_float(result.dtype) || size > largest_result) return 1;
+  // A matrix and a vector are read once whichever way they are cut, and fastest in long lines.
+  const auto [shorter, longer] = std::minmax(result.shape.end()[-2], result.shape.back());
+  if (shorter <= rows_per_pass && longer > 256) return 1;
+  const std::int64_t depth = layouts.inputs[0].shape.back();
+  return std::min(most_parts, depth / std::max(least_depth, least_volume / size));
+}
+
+}  // namespace
+
+std::unique_ptr<Kernel> prepare(const Matmul& /*spec*/, const KernelLayouts& layouts) {
+  const std::int64_t parts = count_parts(layouts);
+  if (parts < 2) return prepare_batched(layouts);
+  return std::make_unique<SplitKKernel>(layouts, parts);
+}
+
+}  // namespace plait::cpu

@@ -1,0 +1,52 @@
+// A product with very few columns, such as a low-rank adapter's, as the transpose of a wide one.
+#include "cpu/instruction_set.h"
+#include "cpu/matmul/gemm.h"
+#include "cpu/matmul/microkernels.h"
+#include "cpu/matmul/routines.h"
+
+namespace plait::cpu {
+namespace {
+
+/// The transposed product, whose result is rows of floats at `sums`.
+Product transposed(const Product& piece, std::byte* sums) {
+  return {{piece.columns, piece.rows, piece.depth},
+          piece.right.transposed(),
+          piece.left.transposed(),
+          {sums, Dtype::Float32, sizeof(float), {padded(piece.rows), nullptr}, {1, nullptr}}};
+}
+
+/// The scratch holds the transposed result, then the result, and then the wide product's scratch.
+class NarrowMultiplier final : public Multiplier {
+ public:
+  explicit NarrowMultiplier(const Product& largest)
+      : wide_(make_gemm_multiplier(microkernel_for(transposed(largest, nullptr)),
+                                   transposed(largest, nullptr))),
+        transposed_floats_(largest.columns * padded(largest.rows)),
+        own_bytes_((transposed_floats_ + largest.rows * line_floats) * sizeof(float)) {}
+
+  const char* name() const override { return wide_->name(); }
+  std::size_t scratch_bytes() const override { return own_bytes_ + wide_->scratch_bytes(); }
+
+  void multiply(const Piece& piece, const Piece* /*next*/, std::byte* scratch) const override {
+    const Product wide = transposed(piece, scratch);
+    wide_->multiply({wide}, nullptr, scratch + own_bytes_);
+    const Matrix sums = {scratch, Dtype::Float32, sizeof(float), {1, nullptr}, wide.result.rows};
+    float* const rows = reinterpret_cast<float*>(scratch) + transposed_floats_;
+    packing_.pack(sums, piece.rows, piece.columns, {rows, line_floats, 0});
+    packing_.unpack({rows, line_floats}, piece.rows, piece.columns, piece.result);
+  }
+
+ private:
+  const PackingRoutines& packing_ = routines<PackingRoutines>();
+  std::unique_ptr<Multiplier> wide_;
+  std::int64_t transposed_floats_;
+  std::size_t own_bytes_;
+};
+
+}  // namespace
+
+std::unique_ptr<Multiplier> make_narrow_multiplier(const Product& largest) {
+  return std::make_unique<NarrowMultiplier>(largest);
+}
+
+}  // namespace plait::cpu

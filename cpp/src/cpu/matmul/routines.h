@@ -1,0 +1,190 @@
+// The leaf routines of the products, of which each instruction set has a copy.
+//
+// A *line* of a factor runs along the depth: it is a row of the left one or a column of the right.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "cpu/matmul/matrix.h"
+
+namespace plait::cpu {
+
+/// 32 bits that hold the integers or the bfloat16 values of neighbouring steps along the depth,
+/// which one lane of a dot instruction takes at once. The first step has the lowest bits.
+using Word = std::uint32_t;
+
+/// A matrix in panels of `width` columns, each row-major and `panel_stride` after the one before.
+template <class Element>
+struct BasicPanels {
+  Element* data;
+  std::int64_t width;  ///< A whole number of vectors.
+  std::int64_t panel_stride;
+};
+using Panels = BasicPanels<float>;
+using WordPanels = BasicPanels<Word>;
+
+template <class Element>
+struct Rows {
+  Element* data;
+  std::int64_t stride;
+};
+using FloatRows = Rows<const float>;
+using SumRows = Rows<float>;
+
+/// These take float32, bfloat16 and float16. Words are packed as the floats that have their bits.
+struct PackingRoutines {
+  /// Widens a matrix into panels. The spare lanes of each row's last vector hold no useful value.
+  void (*pack)(const Matrix& source, std::int64_t rows, std::int64_t columns, const Panels& panels);
+  /// The same for scales or biases, which may be bytes.
+  void (*pack_scales)(const Matrix& source, ScaleCode code, std::int64_t rows, std::int64_t columns,
+                      const Panels& panels);
+  /// Rounds sums into the result.
+  void (*unpack)(SumRows sums, std::int64_t rows, std::int64_t columns, const ResultMatrix& result);
+};
+
+struct DequantizeRoutines {
+  /// Dequantizes into panels. `rows` and `columns` count weights, and cover whole groups.
+  void (*pack)(const Matrix& words, const Groups& groups, std::int64_t rows, std::int64_t columns,
+               const Panels& panels);
+};
+
+/// Lines that are to become pairs of bfloat16 values.
+///
+/// A float32 value is exactly the sum of three bfloat16 *terms*, and a float16 value of two. The
+/// last term that is asked for is rounded, and those before it are truncated.
+struct PairSource {
+  Matrix lines;  ///< A row for each line. At most one of its axes has offsets.
+  std::int64_t count;
+  std::int64_t depth;
+  std::int64_t words;  ///< To write for each line. Those past the depth are zero.
+  int term = 0;
+  int terms = 1;
+};
+
+struct PairPackingRoutines {
+  /// Each line becomes a row, which has room for a whole number of vectors.
+  void (*pack_rows)(const PairSource& source, Rows<Word> rows);
+  /// Each line becomes a column.
+  void (*pack_panels)(const PairSource& source, const WordPanels& panels);
+};
+
+/// For products with affine weights in integers. Along its line, each group is its integers and
+/// then two floats: for x its step and its sum, and for the weights their scale and their bias.
+struct IntegerPackingRoutines {
+  /// Rounds rows of x to 16-bit multiples of a step. `in_bytes` writes the high bytes of a group
+  /// and then its low bytes, both signed.
+  void (*pack_rows)(const Matrix& x, std::int64_t rows, std::int64_t depth, int group_size,
+                    bool in_bytes, Rows<Word> packed);
+  /// Writes codes that run down the columns as 16-bit integers, or as signed bytes.
+  void (*pack_panels)(const Matrix& words, const Groups& groups, std::int64_t depth,
+                      std::int64_t columns, bool in_bytes, const WordPanels& packed);
+};
+
+/// Memory that will soon be read: `count` runs of `bytes` bytes, `stride` bytes apart. With
+/// offsets, run i starts `offsets[i]` strides after `start`.
+struct Runs {
+  const std::byte* start;
+  std::int64_t bytes;
+  std::int64_t stride;
+  std::int64_t count;
+  const std::int64_t* offsets = nullptr;
+};
+
+/// What to bring into the cache during a product, in this order.
+struct Upcoming {
+  Runs right;
+  Runs left;
+};
+
+/// A factor as a microkernel reads it: rows, or panels, each of which starts at its first line.
+struct PackedLines {
+  const std::byte* data;
+  MatrixAxis lines;
+  std::int64_t unit_bytes = 1;  ///< What the axis counts.
+  int terms = 1;                ///< They follow one another along each line.
+
+  template <class Element>
+  [[gnu::always_inline]] const Element* line(std::int64_t index) const {
+    return reinterpret_cast<const Element*>(data + lines.offset(index) * unit_bytes);
+  }
+};
+
+/// sums = left x right, or sums += left x right.
+struct BlockProduct : Extents {
+  PackedLines left;
+  PackedLines right;
+  SumRows sums;  ///< Each row has room for a whole number of vectors.
+  bool accumulates;
+  int group_size = 0;
+  Upcoming upcoming{};
+};
+
+using MultiplyBlock = void(const BlockProduct& product);
+
+// The microkernels that keep their sums in vector registers take their left factor as rows, and
+// their right one as panels of `panel_width`.
+
+struct FloatMicrokernel {
+  std::int64_t lanes;
+  std::int64_t panel_width;
+  MultiplyBlock* multiply;
+};
+
+struct BFloat16Microkernels {
+  MultiplyBlock* by_dots;
+  MultiplyBlock* by_squares;  ///< Only on Arm.
+};
+
+struct IntegerMicrokernel {
+  MultiplyBlock* multiply;
+};
+
+/// They read 32 lines at a time, and 32 steps of bfloat16. Their panels have 16 lines.
+struct AmxMicrokernels {
+  MultiplyBlock* bfloat16;
+  /// Takes the left factor as panels and the right one as rows, as a linear layer's weights lie.
+  MultiplyBlock* bfloat16_transposed;
+  /// For groups of at least 64.
+  MultiplyBlock* bytes;
+  /// A thread calls these before and after it multiplies.
+  void (*configure)();
+  void (*release)();
+};
+
+/// A product of so few rows that the right factor is read once, where it lies, and never packed.
+struct GemvProduct : Extents {
+  FloatRows left;
+  SumRows sums;  ///< Each row has room for a whole number of vectors.
+  bool accumulates;
+};
+
+inline constexpr int most_gemv_rows = 11;
+
+/// A GEMV reads its right factor again for every so many rows.
+inline constexpr int rows_per_pass = 4;
+
+struct GemvRoutines {
+  /// For a right factor with contiguous columns, or one with contiguous rows and a single pass.
+  void (*multiply)(const GemvProduct& product, const Matrix& right);
+  /// sums[i] += the dot product of row i of `left` and row i of `right`.
+  void (*add_row_dots)(FloatRows left, FloatRows right, std::int64_t rows, std::int64_t depth,
+                       float* sums);
+  /// sums[i] += terms[i].
+  void (*add)(const float* terms, std::int64_t count, float* sums);
+};
+
+/// For codes that run down contiguous columns, as their scales and biases do.
+struct QuantizedGemvRoutines {
+  std::int64_t (*most_rows)(const QuantizedFormat& format);  ///< At most `most_gemv_rows`.
+  /// `scratch` has `encoded_row_floats` for each row.
+  void (*multiply)(const GemvProduct& product, const Matrix& words, const Groups& groups,
+                   float* scratch);
+};
+
+/// A row's elements, padded to the 256 codes that a vector may hold, and a sum for each group.
+[[gnu::always_inline]] constexpr std::int64_t encoded_row_floats(std::int64_t depth) {
+  return (depth + 255) / 256 * (256 + 16);
+}
+
+}  // namespace plait::cpu

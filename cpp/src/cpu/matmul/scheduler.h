@@ -1,0 +1,67 @@
+// Sharing a list of products of unequal sizes among the threads.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "core/backend.h"
+#include "cpu/matmul/grid.h"
+#include "cpu/matmul/shared_packing.h"
+
+namespace plait::cpu {
+
+/// The products are laid end to end by cost, and each task takes one stretch of that line: many
+/// small products, or some cells of a large one's grid. So neither idle experts nor a crowded one
+/// unbalance the threads. The stretches shrink towards the end, so that the threads finish
+/// together.
+class Scheduler {
+ public:
+  /// For about `count` products of the `typical` size, which have the dtypes of `largest` and do
+  /// not exceed it. `is_single` promises that there is just one, of that very size.
+  Scheduler(const Product& largest, const Extents& typical, std::int64_t count, bool is_single);
+
+  std::size_t workspace_bytes() const;
+  Division division() const { return division_; }
+  void run(const ProductList& products, std::byte* workspace) const;
+
+ private:
+  void choose_multiplier(Product largest);
+  void narrow_bands(const Product& typical, std::int64_t count, bool is_single, int threads);
+  void share_left(const Product& typical, std::int64_t count);
+
+  GridUnits units_;
+  std::unique_ptr<Multiplier> multiplier_;
+  int threads_;
+  SharedRoom room_;
+  Division division_;
+  /// Task i covers [cuts_[i], cuts_[i + 1]), as fractions of the whole cost.
+  std::vector<double> cuts_;
+};
+
+/// A kernel that runs the list `Products(form, arguments)`. That list may use the first
+/// `list_bytes` of the workspace, and the scheduler has the rest.
+template <class Form, class Products>
+class ScheduledKernel final : public Kernel {
+ public:
+  ScheduledKernel(Form form, Scheduler scheduler, std::size_t list_bytes = 0)
+      : form_(std::move(form)), scheduler_(std::move(scheduler)), list_bytes_(list_bytes) {}
+
+  std::size_t workspace_bytes() const override {
+    return list_bytes_ + scheduler_.workspace_bytes();
+  }
+  Division division() const override { return scheduler_.division(); }
+
+  void run(const KernelArguments& arguments) const override {
+    scheduler_.run(Products(form_, arguments), arguments.workspace + list_bytes_);
+  }
+
+ private:
+  Form form_;
+  Scheduler scheduler_;
+  std::size_t list_bytes_;
+};
+
+}  // namespace plait::cpu

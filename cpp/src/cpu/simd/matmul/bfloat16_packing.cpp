@@ -1,0 +1,196 @@
+// Packing a factor as pairs of bfloat16 values, for the instructions that take two steps at once.
+#include "cpu/simd/matmul/memory.h"
+
+namespace plait::cpu::PLAIT_SIMD_NAMESPACE {
+namespace {
+
+/// The upper half of each lane is that term of `x`. After an infinity the later terms are NaN.
+[[gnu::always_inline]] inline Words term_of(Floats x, int term, int terms) {
+  const auto truncated = [](Floats value) {
+    return value != value ? round_to_bfloat16(value) : bit_cast<Words>(value) & 0xffff0000U;
+  };
+  if (terms == 1) return round_to_bfloat16(x);
+#pragma GCC unroll 1
+  for (int earlier = 0; earlier < term; ++earlier) x -= bit_cast<Floats>(truncated(x));
+  return term + 1 < terms ? truncated(x) : round_to_bfloat16(x);
+}
+
+/// What the two ways of reading share. Each reads a vector of pairs at a time, along one axis. If
+/// `is_plain(strips, length)`, so much of so many strips is contiguous, and has no edge.
+template <class Element>
+struct Reader {
+  static constexpr bool is_exact = __is_same(Element, BFloat16);
+
+  /// Zeros come after `count` elements.
+  [[gnu::always_inline]] static Floats read(const Element* first, std::int64_t count,
+                                            std::int64_t stride) {
+    if (stride != 1) return load_first(first, count, stride);
+    return count >= lanes ? load(first) : count > 0 ? load_first(first, count) : Floats{};
+  }
+
+  [[gnu::always_inline]] static Floats pair(Floats even, Floats odd, int term, int terms) {
+    if constexpr (is_exact)
+      return bit_cast<Floats>(bit_cast<Words>(even) >> 16 | bit_cast<Words>(odd));
+    return bit_cast<Floats>(term_of(even, term, terms) >> 16 |
+                            (term_of(odd, term, terms) & 0xffff0000U));
+  }
+
+  const Element* origin() const { return reinterpret_cast<const Element*>(source.lines.origin); }
+
+  PairSource source;
+};
+
+/// A vector has consecutive pairs of one line.
+template <class Element>
+struct AlongDepth : Reader<Element> {
+  using Strip = const Element*;
+
+  Strip at(std::int64_t line) const {
+    return this->origin() + this->source.lines.rows.offset(line);
+  }
+
+  bool is_plain(std::int64_t /*lines*/, std::int64_t words) const {
+    return this->source.lines.columns.stride == 1 && 2 * words <= this->source.depth;
+  }
+
+  [[gnu::always_inline]] Floats read_plainly(Strip line, std::int64_t word) const {
+    if constexpr (Reader<Element>::is_exact) return load_bits<Floats>(line + 2 * word);
+    return pair_neighbours(load(line + 2 * word), load(line + 2 * word + lanes));
+  }
+
+  [[gnu::always_inline]] Floats read_pairs(Strip line, std::int64_t word) const {
+    const std::int64_t stride = this->source.lines.columns.stride;
+    const std::int64_t count = this->source.depth - 2 * word;
+    return pair_neighbours(this->read(line + 2 * word * stride, count, stride),
+                           this->read(line + (2 * word + lanes) * stride, count - lanes, stride));
+  }
+
+  [[gnu::always_inline]] Floats pair_neighbours(Floats low, Floats high) const {
+    return this->pair(shuffle<EveryOther<0>>(low, high), shuffle<EveryOther<1>>(low, high),
+                      this->source.term, this->source.terms);
+  }
+};
+
+/// A vector has one pair of consecutive lines.
+template <class Element>
+struct AcrossDepth : Reader<Element> {
+  /// Each is null after the last step.
+  struct Strip {
+    const Element* even;
+    const Element* odd;
+  };
+
+  Strip at(std::int64_t word) const { return {at_step(2 * word), at_step(2 * word + 1)}; }
+
+  const Element* at_step(std::int64_t step) const {
+    const PairSource& source = this->source;
+    return step < source.depth ? this->origin() + source.lines.columns.offset(step) : nullptr;
+  }
+
+  bool is_plain(std::int64_t words, std::int64_t lines) const {
+    const PairSource& source = this->source;
+    return source.lines.rows.stride == 1 && 2 * words <= source.depth && lines <= source.count;
+  }
+
+  [[gnu::always_inline]] Floats read_plainly(const Strip& strip, std::int64_t line) const {
+    return this->pair(load(strip.even + line), load(strip.odd + line), this->source.term,
+                      this->source.terms);
+  }
+
+  [[gnu::always_inline]] Floats read_pairs(const Strip& strip, std::int64_t line) const {
+    const PairSource& source = this->source;
+    const std::int64_t stride = source.lines.rows.stride;
+    const auto read = [&](const Element* step) {
+      return step != nullptr ? this->read(step + line * stride, source.count - line, stride)
+                             : Floats{};
+    };
+    return this->pair(read(strip.even), read(strip.odd), source.term, source.terms);
+  }
+};
+
+/// Each strip becomes a row of the panels.
+template <class Strips>
+void copy_strips(Strips strips, std::int64_t count, std::int64_t length, const WordPanels& panels) {
+  for (std::int64_t index = 0; index < count; ++index) {
+    const auto strip = strips.at(index);
+    PanelCursor cursor = PanelCursor(panels).below(index);
+    std::int64_t start = 0;
+    for (; start < length && strips.is_plain(index + 1, start + lanes);
+         start += lanes, cursor.advance()) {
+      store_bits(cursor.position(), strips.read_plainly(strip, start));
+    }
+    for (; start < length; start += lanes, cursor.advance()) {
+      store_bits(cursor.position(), strips.read_pairs(strip, start));
+    }
+  }
+}
+
+/// Each strip becomes a column of the panels.
+template <class Strips>
+void transpose_strips(Strips strips, std::int64_t count, std::int64_t length,
+                      const WordPanels& panels) {
+  const std::int64_t width = panels.width;
+  PanelCursor cursor(panels);
+  for (std::int64_t first = 0; first < count; first += lanes, cursor.advance()) {
+    typename Strips::Strip sources[lanes];
+    for (int lane = 0; lane < lanes; ++lane) {
+      sources[lane] = strips.at(smaller(first + lane, count - 1));
+    }
+    for (std::int64_t start = 0; start < length; start += lanes) {
+      Floats square[lanes];
+      if (strips.is_plain(first + lanes, start + lanes)) {
+#pragma GCC unroll 16
+        for (int lane = 0; lane < lanes; ++lane)
+          square[lane] = strips.read_plainly(sources[lane], start);
+      } else {
+        Floats edge[lanes];
+#pragma GCC unroll 1
+        for (int lane = 0; lane < lanes; ++lane)
+          edge[lane] = strips.read_pairs(sources[lane], start);
+        for (int lane = 0; lane < lanes; ++lane) square[lane] = edge[lane];
+      }
+      transpose(square);
+      store_rows(square, length - start, cursor.position() + start * width, width);
+    }
+  }
+}
+
+template <class Element>
+void pack_as(const PairSource& source, const WordPanels& panels, bool as_rows) {
+  const Matrix& lines = source.lines;
+  if (lines.columns.is_contiguous() ||
+      (lines.columns.offsets == nullptr && !lines.rows.is_contiguous())) {
+    const AlongDepth<Element> strips{{source}};
+    return as_rows ? copy_strips(strips, source.count, source.words, panels)
+                   : transpose_strips(strips, source.count, source.words, panels);
+  }
+  const AcrossDepth<Element> strips{{source}};
+  return as_rows ? transpose_strips(strips, source.words, source.count, panels)
+                 : copy_strips(strips, source.words, source.count, panels);
+}
+
+void pack(const PairSource& source, const WordPanels& panels, bool as_rows) {
+  switch (source.lines.dtype) {
+    case Dtype::BFloat16: return pack_as<BFloat16>(source, panels, as_rows);
+    case Dtype::Float16: return pack_as<Float16>(source, panels, as_rows);
+    default: return pack_as<float>(source, panels, as_rows);
+  }
+}
+
+constexpr PairPackingRoutines table = {
+    [](const PairSource& source, Rows<Word> rows) {
+      pack(source, {rows.data, rows.stride, 0}, true);
+    },
+    [](const PairSource& source, const WordPanels& panels) { pack(source, panels, false); }};
+
+}  // namespace
+}  // namespace plait::cpu::PLAIT_SIMD_NAMESPACE
+
+namespace plait::cpu {
+
+template <>
+const PairPackingRoutines& routines_for<PairPackingRoutines, PLAIT_SIMD_NAMESPACE::compiled_set>() {
+  return PLAIT_SIMD_NAMESPACE::table;
+}
+
+}  // namespace plait::cpu

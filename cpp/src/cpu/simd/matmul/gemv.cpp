@@ -1,0 +1,195 @@
+// GEMV: products of a few rows, which read the right factor once, at the speed of memory.
+#include "cpu/matmul/routines.h"
+#include "cpu/simd/matmul/memory.h"
+#include "cpu/simd/vectors.h"
+#include "cpu/sizes.h"
+
+namespace plait::cpu::PLAIT_SIMD_NAMESPACE {
+namespace {
+
+/// Keeps the rarely used edge of a matrix out of the unrolled loops.
+template <class Element>
+[[gnu::noinline]] Floats load_edge(const Element* source, std::int64_t count) {
+  return load_first(source, count);
+}
+
+/// The dot products of `Rows` rows with the contiguous columns that are taken together.
+template <int Rows, class Element>
+[[gnu::always_inline]] inline void dot_columns(const GemvProduct& product, std::int64_t first_row,
+                                               const Element* const (&columns)[columns_together],
+                                               std::int64_t first_column, std::int64_t lead) {
+  constexpr int line_elements = cache_line / sizeof(Element);
+  const float* const left = product.left.data + first_row * product.left.stride;
+  Floats sums[Rows][columns_together] = {};
+  const auto add = [&](std::int64_t step, const auto& read) __attribute__((always_inline)) {
+#pragma GCC unroll 4
+    for (int column = 0; column < columns_together; ++column) {
+      const Floats weights = read(columns[column] + step);
+#pragma GCC unroll 4
+      for (int row = 0; row < Rows; ++row) {
+        const Floats values = read(left + row * product.left.stride + step);
+        sums[row][column] = fma(values, weights, sums[row][column]);
+      }
+    }
+  };
+  const auto read_whole = [](const auto* source) { return load(source); };
+  const std::int64_t depth = product.depth;
+  std::int64_t step = 0;
+  for (; step + line_elements <= depth; step += line_elements) {
+    for (const Element* column : columns) prefetch_ahead(column + step, lead);
+#pragma GCC unroll 2
+    for (int part = 0; part < line_elements; part += lanes) add(step + part, read_whole);
+  }
+  for (; step + lanes <= depth; step += lanes) add(step, read_whole);
+  if (step < depth) add(step, [&](const auto* source) { return load_edge(source, depth - step); });
+#pragma GCC unroll 4
+  for (int row = 0; row < Rows; ++row) {
+    write_lane_sums(sums[row], product.columns - first_column, product.accumulates,
+                    product.sums.data + (first_row + row) * product.sums.stride + first_column);
+  }
+}
+
+/// Each width of pass takes the rows that it can, and leaves the rest to a narrower one.
+template <int Rows, class Element>
+[[gnu::always_inline]] inline void dot_in_passes(const GemvProduct& product, std::int64_t row,
+                                                 const Element* const (&columns)[columns_together],
+                                                 std::int64_t first_column, std::int64_t lead) {
+  for (; row + Rows <= product.rows; row += Rows) {
+    dot_columns<Rows>(product, row, columns, first_column, lead);
+  }
+  if constexpr (Rows > 1) dot_in_passes<Rows - 1>(product, row, columns, first_column, lead);
+}
+
+template <class Element>
+void multiply_by_columns(const GemvProduct& product, const Matrix& right) {
+  // The sums of a pass take half of the registers.
+  constexpr int pass_rows = register_count / 2 / columns_together;
+  constexpr auto size = static_cast<std::int64_t>(sizeof(Element));
+  const std::int64_t lead = columns_ahead(product.depth * size) * right.columns.stride * size;
+  for (std::int64_t first = 0; first < product.columns; first += columns_together) {
+    const Element* columns[columns_together];
+    for (int column = 0; column < columns_together; ++column) {
+      columns[column] = reinterpret_cast<const Element*>(right.origin) +
+                        right.columns.offset(smaller(first + column, product.columns - 1));
+    }
+    dot_in_passes<pass_rows>(product, 0, columns, first, lead);
+  }
+}
+
+/// Adds multiples of `Steps` contiguous rows of the right factor, `spacing` rows apart, to the
+/// sums.
+template <int Rows, int Steps, class Element>
+void add_rows(const GemvProduct& product, const Matrix& right, std::int64_t first_step,
+              std::int64_t spacing) {
+  constexpr int line_elements = cache_line / sizeof(Element);
+  const Element* sources[Steps];
+  Floats scales[Rows][Steps];
+  for (int index = 0; index < Steps; ++index) {
+    const std::int64_t step = first_step + index * spacing;
+    sources[index] = reinterpret_cast<const Element*>(right.origin) + right.rows.offset(step);
+    for (int row = 0; row < Rows; ++row) {
+      scales[row][index] = broadcast(product.left.data[row * product.left.stride + step]);
+    }
+  }
+  const SumRows sums = product.sums;
+  const std::int64_t columns = product.columns;
+  // The hardware prefetches an unbroken stream best by itself, but cannot follow one across gaps.
+  const bool has_gaps = right.rows.stride != columns;
+  const auto add = [&](std::int64_t column, const auto& read) __attribute__((always_inline)) {
+    Floats weights[Steps];
+    for (int index = 0; index < Steps; ++index) weights[index] = read(sources[index] + column);
+    for (int row = 0; row < Rows; ++row) {
+      float* destination = sums.data + row * sums.stride + column;
+      Floats sum = load(destination);
+      for (int index = 0; index < Steps; ++index)
+        sum = fma(scales[row][index], weights[index], sum);
+      store(destination, sum);
+    }
+  };
+  const auto read_whole = [](const Element* source) { return load(source); };
+  std::int64_t column = 0;
+  for (; column + line_elements <= columns; column += line_elements) {
+    if (has_gaps) {
+      for (const Element* source : sources) {
+        prefetch_ahead(source + column, 2 * right.rows.stride * right.element_bytes);
+      }
+    }
+    for (int part = 0; part < line_elements; part += lanes) add(column + part, read_whole);
+  }
+  for (; column + lanes <= columns; column += lanes) add(column, read_whole);
+  if (column < columns) {
+    add(column, [&](const Element* source) { return load_edge(source, columns - column); });
+  }
+}
+
+template <int Rows, class Element>
+void multiply_by_rows(const GemvProduct& product, const Matrix& right) {
+  for (int row = 0; row < Rows && !product.accumulates; ++row) {
+    for (std::int64_t column = 0; column < product.columns; column += lanes) {
+      store(product.sums.data + row * product.sums.stride + column, Floats{});
+    }
+  }
+  constexpr int together = 4;
+  const std::int64_t spacing = product.depth / together;
+  for (std::int64_t step = 0; step < spacing; ++step) {
+    add_rows<Rows, together, Element>(product, right, step, spacing);
+  }
+  for (std::int64_t step = spacing * together; step < product.depth; ++step) {
+    add_rows<Rows, 1, Element>(product, right, step, 0);
+  }
+}
+
+template <class Element, int Rows = rows_per_pass>
+void multiply_as(const GemvProduct& product, const Matrix& right) {
+  if (right.rows.is_contiguous()) return multiply_by_columns<Element>(product, right);
+  if constexpr (Rows > 1) {
+    if (product.rows < Rows) return multiply_as<Element, Rows - 1>(product, right);
+  }
+  multiply_by_rows<Rows, Element>(product, right);
+}
+
+void multiply(const GemvProduct& product, const Matrix& right) {
+  switch (right.dtype) {
+    case Dtype::BFloat16: return multiply_as<BFloat16>(product, right);
+    case Dtype::Float16: return multiply_as<Float16>(product, right);
+    default: return multiply_as<float>(product, right);
+  }
+}
+
+float dot(const float* left, const float* right, std::int64_t depth) {
+  Floats even = {};
+  Floats odd = {};
+  std::int64_t step = 0;
+  for (; step + 2 * lanes <= depth; step += 2 * lanes) {
+    even = fma(load(left + step), load(right + step), even);
+    odd = fma(load(left + step + lanes), load(right + step + lanes), odd);
+  }
+  float sum = sum_lanes(even + odd);
+  for (; step < depth; ++step) sum += left[step] * right[step];
+  return sum;
+}
+
+void add_row_dots(FloatRows left, FloatRows right, std::int64_t rows, std::int64_t depth,
+                  float* sums) {
+  for (std::int64_t row = 0; row < rows; ++row) {
+    sums[row] += dot(left.data + row * left.stride, right.data + row * right.stride, depth);
+  }
+}
+
+void add(const float* terms, std::int64_t count, float* sums) {
+  for (std::int64_t index = 0; index < count; ++index) sums[index] += terms[index];
+}
+
+constexpr GemvRoutines table = {multiply, add_row_dots, add};
+
+}  // namespace
+}  // namespace plait::cpu::PLAIT_SIMD_NAMESPACE
+
+namespace plait::cpu {
+
+template <>
+const GemvRoutines& routines_for<GemvRoutines, PLAIT_SIMD_NAMESPACE::compiled_set>() {
+  return PLAIT_SIMD_NAMESPACE::table;
+}
+
+}  // namespace plait::cpu

@@ -1,0 +1,87 @@
+// Ways through memory that the routines of the products share.
+#pragma once
+
+#include "cpu/matmul/routines.h"
+#include "cpu/simd/vectors.h"
+
+namespace plait::cpu::PLAIT_SIMD_NAMESPACE {
+
+[[gnu::always_inline]] inline std::int64_t smaller(std::int64_t a, std::int64_t b) {
+  return a < b ? a : b;
+}
+
+/// Walks along a row of some panels, a vector at a time.
+template <class Element>
+class PanelCursor {
+ public:
+  explicit PanelCursor(const BasicPanels<Element>& panels) : panels_(panels) {}
+
+  Element* position() const { return panels_.data + column_; }
+
+  /// The same column, some rows further down.
+  PanelCursor below(std::int64_t rows) const {
+    PanelCursor moved = *this;
+    moved.panels_.data += rows * panels_.width;
+    return moved;
+  }
+
+  void advance() {
+    column_ += lanes;
+    if (column_ < panels_.width) return;
+    column_ = 0;
+    panels_.data += panels_.panel_stride;
+  }
+
+ private:
+  BasicPanels<Element> panels_;
+  std::int64_t column_ = 0;
+};
+
+/// Stores the first `count` vectors of a square, `stride` floats apart.
+template <class Element>
+[[gnu::always_inline]] inline void store_rows(const Floats (&square)[lanes], std::int64_t count,
+                                              Element* destination, std::int64_t stride) {
+#pragma GCC unroll 16
+  for (int row = 0; row < lanes; ++row) {
+    if (row < count) store_bits(destination + row * stride, square[row]);
+  }
+}
+
+/// Prefetches the memory this far on, which need not exist.
+[[gnu::always_inline]] inline void prefetch_ahead(const void* address, std::int64_t bytes) {
+  const auto ahead = reinterpret_cast<std::uintptr_t>(address) + static_cast<std::uintptr_t>(bytes);
+  __builtin_prefetch(reinterpret_cast<const void*>(ahead));
+}
+
+/// How far a stream is prefetched ahead: about what memory delivers during one miss.
+inline constexpr std::int64_t stream_lead_bytes = 4096;
+
+/// A stream reads this many neighbouring columns side by side.
+inline constexpr int columns_together = 4;
+
+/// How many columns of `bytes` each lie between those that a stream reads and those it prefetches.
+inline std::int64_t columns_ahead(std::int64_t bytes) {
+  return columns_together * (1 + (stream_lead_bytes - 1) / (columns_together * bytes));
+}
+
+/// Adds up the lanes of each of four vectors, which takes fewer steps than one by one, and adds or
+/// assigns the first `count` totals to `totals`.
+[[gnu::always_inline]] inline void write_lane_sums(const Floats (&sums)[columns_together],
+                                                   std::int64_t count, bool accumulates,
+                                                   float* totals) {
+  Floats a = sums[0], b = sums[1], c = sums[2], d = sums[3];
+  transpose_quads(a, b, c, d);
+  Floats total = (a + b) + (c + d);
+  if constexpr (lanes > 4) total += shuffle<SwapLanes<4>>(total, total);
+  if constexpr (lanes > 8) total += shuffle<SwapLanes<8>>(total, total);
+  using Quad = float __attribute__((vector_size(16)));
+  const Quad quad = __builtin_shufflevector(total, total, 0, 1, 2, 3);
+  if (count >= columns_together) {
+    return store_bits(totals, accumulates ? load_bits<Quad>(totals) + quad : quad);
+  }
+  for (int column = 0; column < count; ++column) {
+    totals[column] = accumulates ? totals[column] + quad[column] : quad[column];
+  }
+}
+
+}  // namespace plait::cpu::PLAIT_SIMD_NAMESPACE

@@ -1,0 +1,193 @@
+// Ways to multiply vectors of quantized codes by a row x.
+//
+// A lane holds four bytes, and each byte as many codes as fit it whole. Each way has these members:
+//   most_rows  Each row unpacks the codes anew, so with more it is cheaper to dequantize once.
+//   encode     (x, stored): from a vector for each code of a lane, to at most as many.
+//   multiply   (codes, stored, products): dot(codes, x) in each lane, for each column.
+#pragma once
+
+#include "cpu/simd/dot_instructions.h"
+#include "cpu/simd/matmul/memory.h"
+#include "cpu/simd/matmul/quantized_codes.h"
+
+namespace plait::cpu::PLAIT_SIMD_NAMESPACE {
+
+template <class Code>
+inline constexpr int codes_per_byte = 8 / Code::bits;
+
+template <class Code>
+inline constexpr int codes_per_lane = 4 * codes_per_byte<Code>;
+
+/// An integer is masked where it lies in its half of the lane, with no shift of its own. That makes
+/// it too large by a power of two, which x is divided by beforehand.
+template <class Code>
+struct FloatDot {
+  static constexpr int most_rows = 4;
+  static constexpr int per_lane = codes_per_lane<Code>;
+
+  static constexpr int offset_of(int place) {
+    return (place / codes_per_byte<Code> * 8 + place % codes_per_byte<Code> * Code::bits) % 16;
+  }
+
+  static void encode(const Floats (&x)[per_lane], float* stored) {
+    for (int place = 0; place < per_lane; ++place) {
+      const int excess = Code::has_biases ? 1 << offset_of(place) : 1;
+      store(stored + place * lanes, x[place] * (1.0F / static_cast<float>(excess)));
+    }
+  }
+
+  [[gnu::always_inline]] static void multiply(Words (&codes)[columns_together], const float* stored,
+                                              Floats (&products)[columns_together]) {
+#pragma GCC unroll 16
+    for (int place = 0; place < per_lane; ++place) {
+      const Floats x = load(stored + place * lanes);
+#pragma GCC unroll 4
+      for (int column = 0; column < columns_together; ++column) {
+        if (place == per_lane / 2) codes[column] >>= 16;
+        const Words field = codes[column] & ((1U << Code::bits) - 1) << offset_of(place);
+        const Floats value = Code::has_biases
+                                 ? __builtin_convertvector(bit_cast<Ints>(field), Floats)
+                                 : Code::value(codes[column] >> offset_of(place));
+        products[column] = place == 0 ? value * x : fma(value, x, products[column]);
+      }
+    }
+  }
+};
+
+/// An E4M3 code with its magnitude moved down a bit is the float16 of a 256th of its value.
+struct E4M3Dot {
+  static constexpr int most_rows = 4;
+
+  static void encode(const Floats (&x)[4], float* stored) {
+    for (int place = 0; place < 4; ++place) store(stored + place * lanes, x[place] * 256);
+  }
+
+  [[gnu::always_inline]] static void multiply(Words (&codes)[columns_together], const float* stored,
+                                              Floats (&products)[columns_together]) {
+    const auto halves_of = [](Words odd) { return (odd & 0x80008000U) | (odd >> 1 & 0x3f803f80U); };
+    const auto lower = [](Words halves) {
+      return widen_float16(__builtin_convertvector(halves, HalfWords));
+    };
+#pragma GCC unroll 4
+    for (int column = 0; column < columns_together; ++column) {
+      const Words even = halves_of(codes[column] << 8);
+      const Words odd = halves_of(codes[column]);
+      Floats sum = lower(even) * load(stored);
+      sum = fma(lower(odd), load(stored + lanes), sum);
+      sum = fma(lower(even >> 16), load(stored + 2 * lanes), sum);
+      sum = fma(lower(odd >> 16), load(stored + 3 * lanes), sum);
+      // Only a NaN, whose seven bits are all ones, carries into its sign.
+      const Words nans = ((codes[column] & 0x7f7f7f7fU) + 0x01010101U) & 0x80808080U;
+      products[column] = nans != 0 ? broadcast(__builtin_nanf("")) : sum;
+    }
+  }
+};
+
+template <class Code>
+struct Fastest {
+  using Dot = FloatDot<Code>;
+};
+
+template <>
+struct Fastest<E4M3Code> {
+  using Dot = E4M3Dot;
+};
+
+#if defined(PLAIT_SIMD_HAS_BYTE_DOTS)
+/// The elements of x that meet one lane become whole multiples of a step, a power of two, and each
+/// multiple is written as three signed bytes. Their products with the codes are exact. An element
+/// moves by at most 1.01 * 2^-23 of the largest of them, or by 2^-127 if that is more.
+template <class Code>
+struct ByteDot {
+  static constexpr int most_rows = most_gemv_rows;
+  static constexpr int per_byte = codes_per_byte<Code>;
+  static constexpr int digits = 3;
+
+  // An E2M1 code becomes twice its value plus 12, which is a whole number and not negative.
+  static constexpr bool is_e2m1 = !Code::has_biases;
+  static constexpr int e2m1_offset = 12;
+  static constexpr std::uint8_t e2m1_bytes[16] = {12, 13, 14, 15, 16, 18, 20, 24,
+                                                  12, 11, 10, 9,  8,  6,  4,  0};
+
+  /// There is a vector for each digit of each place in a byte, and then one of steps. For E2M1 a
+  /// last one has what the offset adds to the products.
+  static constexpr int position_of(int digit, int place) {
+    return (digit * per_byte + place) * lanes;
+  }
+  static constexpr int steps_position = position_of(digits, 0);
+
+  static void encode(const Floats (&x)[codes_per_lane<Code>], float* stored) {
+    // As integers, magnitudes keep their order, and NaN is the largest.
+    Words largest = Words{} + (23U << 23);
+    for (const Floats values : x) {
+      const auto magnitude = bit_cast<Words>(abs(values));
+      largest = magnitude > largest ? magnitude : largest;
+    }
+    // Three signed bytes stop just short of 2^23, so what is close to a power of two counts as it.
+    const Words step = ((largest + 0x10200U) & 0x7f800000U) - (22U << 23);
+    const auto inverse_step = bit_cast<Floats>((254U << 23) - step);
+    const Floats unit = bit_cast<Floats>(step) * (is_e2m1 ? 0.5F : 1.0F);
+    store(stored + steps_position, largest < 0x7f800000U ? unit : broadcast(__builtin_nanf("")));
+
+    Words total = {};
+    for (int place = 0; place < per_byte; ++place) {
+      Words bytes[digits] = {};
+      for (int byte = 0; byte < 4; ++byte) {
+        const auto multiples =
+            bit_cast<Words>(nearest_integers(x[byte * per_byte + place] * inverse_step));
+        total += multiples;
+        // Each byte of this is a digit plus 128.
+        const Words biased = multiples + 0x808080U;
+        for (int digit = 0; digit < digits; ++digit) {
+          bytes[digit] |= (biased >> 8 * digit & 0xffU) << 8 * byte;
+        }
+      }
+      for (int digit = 0; digit < digits; ++digit) {
+        store_bits(stored + position_of(digit, place), bytes[digit] ^ 0x80808080U);
+      }
+    }
+    if (is_e2m1) store_bits(stored + steps_position + lanes, total * e2m1_offset);
+  }
+
+  [[gnu::always_inline]] static void multiply(Words (&codes)[columns_together], const float* stored,
+                                              Floats (&products)[columns_together]) {
+    constexpr unsigned largest_code = (1U << Code::bits) - 1;
+#pragma GCC unroll 4
+    for (int column = 0; column < columns_together; ++column) {
+      const auto add_digit = [&](int digit, Ints sums) __attribute__((always_inline)) {
+        for (int place = 0; place < per_byte; ++place) {
+          const Words bytes = codes[column] >> place * Code::bits & largest_code * 0x01010101U;
+          sums = add_byte_products<largest_code>(
+              is_e2m1 ? look_up_bytes(e2m1_bytes, bytes) : bytes,
+              load_bits<Words>(stored + position_of(digit, place)), sums);
+        }
+        return sums;
+      };
+      const Ints high = add_digit(1, add_digit(2, Ints{}) << 8);
+      Floats total;
+      if constexpr (Code::bits < 8) {
+        auto start = bit_cast<Words>(high) << 8;
+        if (is_e2m1) start -= load_bits<Words>(stored + steps_position + lanes);
+        total = __builtin_convertvector(add_digit(0, bit_cast<Ints>(start)), Floats);
+      } else {
+        // The total could pass 2^31.
+        total = fma(__builtin_convertvector(high, Floats), broadcast(256),
+                    __builtin_convertvector(add_digit(0, Ints{}), Floats));
+      }
+      products[column] = total * load(stored + steps_position);
+    }
+  }
+};
+
+template <int Bits>
+struct Fastest<IntegerCode<Bits>> {
+  using Dot = ByteDot<IntegerCode<Bits>>;
+};
+
+template <>
+struct Fastest<E2M1Code> {
+  using Dot = ByteDot<E2M1Code>;
+};
+#endif
+
+}  // namespace plait::cpu::PLAIT_SIMD_NAMESPACE

@@ -1,0 +1,226 @@
+// GEMV with quantized weights, which are read once and never dequantized.
+//
+// A column's dot product is the sum over its groups of scale * dot(codes, x) + bias * sum(x).
+// A chunk is one vector of a column's codes. Each of its lanes holds codes of a single group, so
+// codes stay in their lanes, and it is x that is rearranged, once, to meet them.
+#include "cpu/matmul/routines.h"
+#include "cpu/simd/matmul/memory.h"
+#include "cpu/simd/matmul/quantized_dots.h"
+#include "cpu/simd/vectors.h"
+
+namespace plait::cpu::PLAIT_SIMD_NAMESPACE {
+namespace {
+
+/// Lane i of vector j becomes element i * Count + j of them all.
+template <int Count>
+[[gnu::always_inline]] inline void deal(Floats (&vectors)[Count]) {
+#pragma GCC unroll 4
+  for (int round = 1; round < Count; round *= 2) {
+    Floats dealt[Count];
+    for (int index = 0; index < Count; index += 2) {
+      dealt[index / 2] = shuffle<EveryOther<0>>(vectors[index], vectors[index + 1]);
+      dealt[(Count + index) / 2] = shuffle<EveryOther<1>>(vectors[index], vectors[index + 1]);
+    }
+    for (int index = 0; index < Count; ++index) vectors[index] = dealt[index];
+  }
+}
+
+/// A row of x in the scratch memory: its chunks, and then the sum of each of its groups.
+struct EncodedRow {
+  EncodedRow(float* scratch, std::int64_t row, std::int64_t depth)
+      : chunks(scratch + row * encoded_row_floats(depth)),
+        group_sums(chunks + (depth + 255) / 256 * 256) {}
+
+  float* chunks;
+  float* group_sums;
+};
+
+template <class Code>
+void encode_row(const float* x, std::int64_t depth, int group_size, EncodedRow row) {
+  constexpr int per_lane = codes_per_lane<Code>;
+  for (std::int64_t start = 0; start < depth; start += per_lane * lanes) {
+    Floats values[per_lane];
+    for (int index = 0; index < per_lane; ++index) {
+      const std::int64_t step = start + index * lanes;
+      values[index] = step < depth ? load(x + step) : Floats{};
+    }
+    deal(values);
+    Fastest<Code>::Dot::encode(values, row.chunks + start);
+  }
+  std::int64_t group = 0;
+  for (std::int64_t start = 0; Code::has_biases && start < depth; start += group_size, ++group) {
+    if (group % lanes == 0) store(row.group_sums + group, Floats{});
+    Floats sum = {};
+    for (int step = 0; step < group_size; step += lanes) sum += load(x + start + step);
+    row.group_sums[group] = sum_lanes(sum);
+  }
+}
+
+/// Where the columns that are taken together start in one matrix, and how far to prefetch ahead.
+struct Columns {
+  [[gnu::always_inline]] Columns(const Matrix& matrix, std::int64_t first, std::int64_t last,
+                                 std::int64_t ahead)
+      : lead(ahead * matrix.columns.stride * matrix.element_bytes) {
+    for (int column = 0; column < columns_together; ++column) {
+      starts[column] = matrix.origin +
+                       smaller(first + column, last) * matrix.columns.stride * matrix.element_bytes;
+    }
+  }
+
+  /// Up to `count` scales or biases of one column.
+  template <class Scale>
+  [[gnu::always_inline]] Floats read(int column, std::int64_t index, std::int64_t count) const {
+    const Scale* source = reinterpret_cast<const Scale*>(starts[column]) + index;
+    prefetch_ahead(source, lead);
+    return count >= lanes ? load(source) : load_first(source, count);
+  }
+
+  const std::byte* starts[columns_together];
+  std::int64_t lead;
+};
+
+template <class Code>
+inline constexpr int lane_bits = codes_per_lane<Code> * Code::bits;
+
+/// For codes of 3, 5 and 6 bits, whose bytes hold `FieldBits`. Each half of a lane is to take the
+/// two bytes in which its two fields lie. No instruction set moves bytes far in one step, so first
+/// each block of 16 bytes gets the words that it needs.
+template <int FieldBits>
+struct FieldPairs {
+  using Halves = std::uint16_t __attribute__((vector_size(4 * lanes)));
+  using AllBytes = std::uint8_t __attribute__((vector_size(4 * lanes)));
+
+  static constexpr int first_bit(int half) { return half * 2 * FieldBits; }
+  static constexpr int source(int word) { return first_bit(word / 4 * 8) / 32 + word % 4; }
+  static constexpr int byte_source(int byte) {
+    return byte / 16 * 16 + first_bit(byte / 2) / 8 + byte % 2 - 4 * source(byte / 16 * 4);
+  }
+
+  template <int... Byte, int... Half>
+  [[gnu::always_inline]] static Words spread(Words words,
+                                             std::integer_sequence<int, Byte...> /*bytes*/,
+                                             std::integer_sequence<int, Half...> /*halves*/) {
+    const auto held = bit_cast<Floats>(words);
+    const auto blocks = bit_cast<AllBytes>(shuffle<FieldPairs>(held, held));
+    const auto windows =
+        bit_cast<Halves>(__builtin_shufflevector(blocks, blocks, byte_source(Byte)...));
+    // A product shifts each pair to the top of its half.
+    const Halves tops = windows * Halves{1 << (16 - 2 * FieldBits - first_bit(Half) % 8)...};
+    const auto low = bit_cast<Words>(tops >> (16 - 2 * FieldBits));
+    const auto high = bit_cast<Words>(tops >> (8 - FieldBits));
+    return (low & 0x00ff00ffU) | (high & 0xff00ff00U);
+  }
+};
+
+/// Gives each byte its codes, at its bottom. The bits above them may hold anything.
+template <class Code>
+[[gnu::always_inline]] inline Words in_lanes(Words words) {
+  if constexpr (lane_bits<Code> == 32) {
+    return words;
+  } else {
+    return FieldPairs<lane_bits<Code> / 4>::spread(words,
+                                                   std::make_integer_sequence<int, 4 * lanes>{},
+                                                   std::make_integer_sequence<int, 2 * lanes>{});
+  }
+}
+
+/// Adds to `sums` the products of one row with the columns, whose groups have 2^`shift` lanes.
+template <class Code, class Scale>
+[[gnu::always_inline]] inline void add_products(const EncodedRow& row, const Columns& words,
+                                                const Columns& scales, const Columns& biases,
+                                                std::int64_t groups, int shift,
+                                                Floats (&sums)[columns_together]) {
+  const std::int64_t column_bytes = (groups << shift) * lane_bits<Code> / 8;
+  for (std::int64_t group = 0; group < groups; group += lanes) {
+    Floats group_scales[columns_together];
+#pragma GCC unroll 4
+    for (int column = 0; column < columns_together; ++column) {
+      group_scales[column] = scales.read<Scale>(column, group, groups - group);
+      if constexpr (Code::has_biases) {
+        sums[column] = fma(biases.read<Scale>(column, group, groups - group),
+                           load(row.group_sums + group), sums[column]);
+      }
+    }
+    Ints positions = lane_indices();
+    const float* x = row.chunks + (group << shift) * codes_per_lane<Code>;
+    const auto add_chunk = [&](std::int64_t byte, bool is_whole) __attribute__((always_inline)) {
+      Words codes[columns_together];
+#pragma GCC unroll 4
+      for (int column = 0; column < columns_together; ++column) {
+        const std::byte* source = words.starts[column] + byte;
+        prefetch_ahead(source, words.lead);
+        codes[column] = in_lanes<Code>(is_whole ? load_bits<Words>(source)
+                                                : load_first_bytes(source, column_bytes - byte));
+      }
+      Floats products[columns_together];
+      Fastest<Code>::Dot::multiply(codes, x, products);
+#pragma GCC unroll 4
+      for (int column = 0; column < columns_together; ++column) {
+        const Floats scale = permute(group_scales[column], positions >> shift);
+        sums[column] = fma(products[column], scale, sums[column]);
+      }
+      positions += lanes;
+      x += lanes * codes_per_lane<Code>;
+    };
+    constexpr int chunk_bytes = lanes * lane_bits<Code> / 8;
+    std::int64_t byte = (group << shift) * lane_bits<Code> / 8;
+    const std::int64_t end = smaller(byte + (std::int64_t{chunk_bytes} << shift), column_bytes);
+    const std::int64_t whole_end = smaller(end, column_bytes - 4 * lanes + 1);
+    for (; byte < whole_end; byte += chunk_bytes) add_chunk(byte, true);
+    for (; byte < end; byte += chunk_bytes) add_chunk(byte, false);
+  }
+}
+
+template <class Code, class Scale>
+void multiply_as(const GemvProduct& product, const Matrix& right, const Groups& groups,
+                 float* scratch) {
+  const std::int64_t group_count = product.depth / groups.format.group_size;
+  const int shift = __builtin_ctz(groups.format.group_size / codes_per_lane<Code>);
+  const std::int64_t ahead = columns_ahead(product.depth * Code::bits / 8);
+  for (std::int64_t first = 0; first < product.columns; first += columns_together) {
+    const Columns words(right, first, product.columns - 1, ahead);
+    const Columns scales(groups.scales, first, product.columns - 1, 2 * ahead);
+    const Columns biases(groups.biases, first, product.columns - 1, 2 * ahead);
+    for (std::int64_t row = 0; row < product.rows; ++row) {
+      Floats sums[columns_together] = {};
+      add_products<Code, Scale>({scratch, row, product.depth}, words, scales, biases, group_count,
+                                shift, sums);
+      write_lane_sums(sums, product.columns - first, product.accumulates,
+                      product.sums.data + row * product.sums.stride + first);
+    }
+  }
+}
+
+void multiply(const GemvProduct& product, const Matrix& words, const Groups& groups,
+              float* scratch) {
+  visit_code(groups.format, [&]<class Code>() {
+    for (std::int64_t row = 0; row < product.rows; ++row) {
+      encode_row<Code>(product.left.data + row * product.left.stride, product.depth,
+                       groups.format.group_size, {scratch, row, product.depth});
+    }
+    visit_scale(groups.format.scale, groups.scales.dtype, [&]<class Scale>() {
+      if constexpr (!Code::has_biases || sizeof(Scale) > 1) {
+        multiply_as<Code, Scale>(product, words, groups, scratch);
+      }
+    });
+  });
+}
+
+std::int64_t most_rows(const QuantizedFormat& format) {
+  return visit_code(format, []<class Code>() { return Fastest<Code>::Dot::most_rows; });
+}
+
+constexpr QuantizedGemvRoutines table = {most_rows, multiply};
+
+}  // namespace
+}  // namespace plait::cpu::PLAIT_SIMD_NAMESPACE
+
+namespace plait::cpu {
+
+template <>
+const QuantizedGemvRoutines&
+routines_for<QuantizedGemvRoutines, PLAIT_SIMD_NAMESPACE::compiled_set>() {
+  return PLAIT_SIMD_NAMESPACE::table;
+}
+
+}  // namespace plait::cpu
