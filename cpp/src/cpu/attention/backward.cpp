@@ -12,15 +12,12 @@
 #include <cmath>
 #include <limits>
 
-#include "cpu/attention/products.h"
+#include "cpu/attention/kernel.h"
 #include "cpu/block/bits.h"
-#include "cpu/instruction_set.h"
 #include "cpu/kernels.h"
 
 namespace plait::cpu {
 namespace {
-
-enum Input : std::uint8_t { Queries, Keys, Values, LogSumExps, Deltas, Cotangent, Mask };
 
 constexpr std::int64_t wanted_tasks = 16;
 /// Each part has sums of its own, as large as the keys and the values.
@@ -49,23 +46,18 @@ struct Scratch {
   float deltas[tile_side];
 };
 
-class AttentionBackwardKernel final : public Kernel {
+class AttentionBackwardKernel final : public TiledAttentionKernel {
  public:
   AttentionBackwardKernel(const AttentionBackward& spec, const KernelLayouts& layouts)
-      : scale_(spec.attention.scale),
+      : TiledAttentionKernel(spec.attention, layouts, Mask),
+        scale_(spec.attention.scale),
         delta_is_mean_(spec.delta_is_mean),
-        queries_(layouts.inputs[Queries]),
-        keys_(layouts.inputs[Keys]),
-        values_(layouts.inputs[Values]),
         logsumexps_(layouts.inputs[LogSumExps]),
         deltas_(layouts.inputs[Deltas]),
         cotangent_(layouts.inputs[Cotangent]),
         query_results_(layouts.outputs[Queries]),
         key_results_(layouts.outputs[Keys]),
         value_results_(layouts.outputs[Values]),
-        blocks_(layouts.inputs[Queries], layouts.inputs[Keys]),
-        visibility_(spec.attention, layouts, Mask),
-        arithmetic_(scale_, layouts, blocks_),
         key_count_(layouts.inputs[Keys].shape[2]),
         sum_count_(key_count_ * (keys_.width() + values_.width())),
         parts_(std::clamp<std::int64_t>(
@@ -88,26 +80,15 @@ class AttentionBackwardKernel final : public Kernel {
     with_values_ =
         arithmetic_.products(layouts.inputs[Values], {.project = true, .spread = true}, team_);
     own_sums_ = team_.reserve(keeps_sums() ? 0 : sum_count_ * 4);
-    shared_keys_ = team_.workspace_bytes();
-    shared_values_ = shared_keys_ + with_keys_->shared_bytes();
-    part_sums_ = shared_values_ + with_values_->shared_bytes();
+    lay_out_workspace();
   }
 
   std::size_t workspace_bytes() const override {
     return part_sums_ + (keeps_sums() ? part_count() * sum_count_ * 4 : 0);
   }
 
-  Division division() const override {
-    Division division = team_.division();
-    division.packed_bytes = part_sums_ - shared_keys_;
-    division.microkernel = arithmetic_.name();
-    return division;
-  }
-
   void run(const KernelArguments& arguments) const override {
-    with_keys_->pack(arguments.inputs[Keys], arguments.workspace + shared_keys_, team_.threads());
-    with_values_->pack(arguments.inputs[Values], arguments.workspace + shared_values_,
-                       team_.threads());
+    pack_keys_and_values(arguments);
     team_.share_singly(arguments.workspace, [&](std::int64_t task, std::byte* scratch) {
       const MicrokernelScope scope(arithmetic_.microkernel());
       if (task < part_count() * slices_) {
@@ -126,6 +107,8 @@ class AttentionBackwardKernel final : public Kernel {
   }
 
  private:
+  enum LaterInput : std::uint8_t { LogSumExps = Values + 1, Deltas, Cotangent, Mask };
+
   std::int64_t part_count() const { return blocks_.groups() * parts_; }
   std::int64_t tile_count() const { return divide_up(key_count_, tile_side); }
   /// Whether the sums of all the parts wait in the workspace until all tasks have ended.
@@ -181,10 +164,8 @@ class AttentionBackwardKernel final : public Kernel {
                      std::byte* memory) const {
     Scratch& scratch = *as<Scratch>(memory);
     const std::int64_t rows = block.rows();
-    const TileProducts::Task of_keys{arguments.inputs[Keys], arguments.workspace + shared_keys_,
-                                     memory, block};
-    const TileProducts::Task of_values{arguments.inputs[Values],
-                                       arguments.workspace + shared_values_, memory, block};
+    const TileProducts::Task of_keys = key_task(arguments, block, memory);
+    const TileProducts::Task of_values = value_task(arguments, block, memory);
     const PaddedRows queries =
         queries_.read(arguments.inputs[Queries], block, as<float>(memory + query_rows_),
                       arithmetic_.query_scale());
@@ -253,36 +234,23 @@ class AttentionBackwardKernel final : public Kernel {
     }
   }
 
-  const AttentionRoutines& routines_ = routines<AttentionRoutines>();
   BlockRoutine add_ = element_routine(ElementOp::Add, Dtype::Float32);
   float scale_;
   bool delta_is_mean_;
-  HeadArray queries_;
-  HeadArray keys_;
-  HeadArray values_;
   HeadArray logsumexps_;
   HeadArray deltas_;
   HeadArray cotangent_;
   HeadArray query_results_;
   HeadArray key_results_;
   HeadArray value_results_;
-  QueryBlocks blocks_;
-  Visibility visibility_;
-  AttentionArithmetic arithmetic_;
   std::int64_t key_count_;
   std::int64_t sum_count_;
   std::int64_t parts_;       ///< Of each group's blocks.
   std::int64_t slices_ = 1;  ///< Of each part's keys. With more than one there are two passes.
-  Team team_;
-  std::unique_ptr<TileProducts> with_keys_;
-  std::unique_ptr<TileProducts> with_values_;
   std::int64_t query_rows_;  ///< These four are offsets in scratch.
   std::int64_t query_sums_;
   std::int64_t cotangent_rows_;
   std::int64_t own_sums_;
-  std::int64_t shared_keys_;  ///< These three are offsets in the workspace.
-  std::int64_t shared_values_;
-  std::int64_t part_sums_;
 };
 
 }  // namespace

@@ -7,15 +7,12 @@
 #include <cmath>
 #include <limits>
 
-#include "cpu/attention/products.h"
+#include "cpu/attention/kernel.h"
 #include "cpu/block/bits.h"
-#include "cpu/instruction_set.h"
 #include "cpu/kernels.h"
 
 namespace plait::cpu {
 namespace {
-
-enum Input : std::uint8_t { Queries, Keys, Values, Mask };
 
 /// Fewer queries would leave most lanes idle, so each becomes a row and the keys fill the lanes.
 constexpr std::int64_t fewest_columns = 12;
@@ -25,53 +22,37 @@ constexpr std::int64_t fewest_keys_in_part = 2 * tile_side;
 
 constexpr float hidden = -std::numeric_limits<float>::infinity();
 
-class AttentionKernel final : public Kernel {
+class AttentionKernel final : public TiledAttentionKernel {
  public:
   AttentionKernel(const Attention& spec, const KernelLayouts& layouts)
-      : queries_(layouts.inputs[Queries]),
-        keys_(layouts.inputs[Keys]),
-        values_(layouts.inputs[Values]),
+      : TiledAttentionKernel(spec, layouts, Mask),
         results_(layouts.outputs[0]),
         logsumexps_(layouts.outputs[1]),
-        blocks_(layouts.inputs[Queries], layouts.inputs[Keys]),
-        visibility_(spec, layouts, Mask),
-        arithmetic_(spec.scale, layouts, blocks_),
         is_by_rows_(blocks_.most_rows() < fewest_columns),
         parts_(blocks_.per_group() > 1
                    ? 1
                    : std::clamp<std::int64_t>(visibility_.all_keys().count / fewest_keys_in_part, 1,
                                               divide_up(wanted_tasks, blocks_.groups()))),
-        part_floats_(2 * tile_side + blocks_.most_rows() * values_.width()),
-        team_(block_count() * parts_, (is_by_rows_ ? 0.08 : 0.02) * visibility_.pair_count() *
-                                          static_cast<double>(keys_.width() + values_.width())),
-        with_keys_(arithmetic_.products(layouts.inputs[Keys], {.project = true}, team_)),
-        with_values_(arithmetic_.products(layouts.inputs[Values], {.accumulate = true}, team_)) {
+        part_floats_(2 * tile_side + blocks_.most_rows() * values_.width()) {
+    team_ = Team(block_count() * parts_, (is_by_rows_ ? 0.08 : 0.02) * visibility_.pair_count() *
+                                             static_cast<double>(keys_.width() + values_.width()));
+    with_keys_ = arithmetic_.products(layouts.inputs[Keys], {.project = true}, team_);
+    with_values_ = arithmetic_.products(layouts.inputs[Values], {.accumulate = true}, team_);
     block_ = team_.reserve(queries_.tile_bytes());
     sums_ = team_.reserve(values_.tile_bytes());
     buffer_ = team_.reserve(std::max(keys_.tile_bytes(), values_.tile_bytes()));
     scores_ = team_.reserve(score_tile_bytes);
     biases_ = team_.reserve(2 * score_tile_bytes);
     statistics_ = team_.reserve(2 * tile_side * 4);
-    shared_keys_ = team_.workspace_bytes();
-    shared_values_ = shared_keys_ + with_keys_->shared_bytes();
-    part_sums_ = shared_values_ + with_values_->shared_bytes();
+    lay_out_workspace();
   }
 
   std::size_t workspace_bytes() const override {
     return part_sums_ + (parts_ == 1 ? 0 : block_count() * parts_ * part_floats_ * 4);
   }
 
-  Division division() const override {
-    Division division = team_.division();
-    division.packed_bytes = part_sums_ - shared_keys_;
-    division.microkernel = arithmetic_.name();
-    return division;
-  }
-
   void run(const KernelArguments& arguments) const override {
-    with_keys_->pack(arguments.inputs[Keys], arguments.workspace + shared_keys_, team_.threads());
-    with_values_->pack(arguments.inputs[Values], arguments.workspace + shared_values_,
-                       team_.threads());
+    pack_keys_and_values(arguments);
     team_.share_singly(arguments.workspace, [&](std::int64_t task, std::byte* scratch) {
       const QueryBlock block = block_at(task / parts_);
       const KeyRange keys = visibility_.part_of_keys(task % parts_, parts_);
@@ -98,6 +79,8 @@ class AttentionKernel final : public Kernel {
   }
 
  private:
+  enum LaterInput : std::uint8_t { Mask = Values + 1 };
+
   std::int64_t block_count() const { return blocks_.groups() * blocks_.per_group(); }
   QueryBlock block_at(std::int64_t index) const {
     return blocks_.at(index / blocks_.per_group(), index % blocks_.per_group());
@@ -112,10 +95,8 @@ class AttentionKernel final : public Kernel {
     auto* buffer = as<float>(scratch + buffer_);
     auto* scores = as<float>(scratch + scores_);
     auto* biases = as<float>(scratch + biases_);
-    const TileProducts::Task of_keys{arguments.inputs[Keys], arguments.workspace + shared_keys_,
-                                     scratch, block};
-    const TileProducts::Task of_values{arguments.inputs[Values],
-                                       arguments.workspace + shared_values_, scratch, block};
+    const TileProducts::Task of_keys = key_task(arguments, block, scratch);
+    const TileProducts::Task of_values = value_task(arguments, block, scratch);
     with_keys_->take_block(of_keys, queries_.read(arguments.inputs[Queries], block, buffer,
                                                   arithmetic_.query_scale()));
     visibility_.for_each_tile(arguments, block, among, biases, [&](KeyRange keys, bool is_biased) {
@@ -181,30 +162,17 @@ class AttentionKernel final : public Kernel {
     logsumexps_.write(arguments.outputs[1], block, {softmax.largest, 1});
   }
 
-  const AttentionRoutines& routines_ = routines<AttentionRoutines>();
-  HeadArray queries_;
-  HeadArray keys_;
-  HeadArray values_;
   HeadArray results_;
   HeadArray logsumexps_;
-  QueryBlocks blocks_;
-  Visibility visibility_;
-  AttentionArithmetic arithmetic_;
   bool is_by_rows_;
   std::int64_t parts_;
   std::int64_t part_floats_;
-  Team team_;
-  std::unique_ptr<TileProducts> with_keys_;
-  std::unique_ptr<TileProducts> with_values_;
   std::int64_t block_;  ///< These six are offsets in scratch.
   std::int64_t sums_;
   std::int64_t buffer_;
   std::int64_t scores_;
   std::int64_t biases_;
   std::int64_t statistics_;
-  std::int64_t shared_keys_;  ///< These three are offsets in the workspace.
-  std::int64_t shared_values_;
-  std::int64_t part_sums_;
 };
 
 }  // namespace

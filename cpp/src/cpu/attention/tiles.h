@@ -46,7 +46,6 @@ class HeadArray {
   explicit HeadArray(const Layout& layout);
 
   std::int64_t features() const { return features_; }
-  Dtype dtype() const { return dtype_; }
   /// The floats in a padded row.
   std::int64_t width() const { return width_; }
   /// The bytes for `tile_side` padded rows, or for their transpose.

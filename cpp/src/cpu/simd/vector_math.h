@@ -8,6 +8,10 @@
 
 namespace plait::cpu::PLAIT_SIMD_NAMESPACE {
 
+/// Only their arithmetic is used: GCC would compare vectors this wide one lane at a time. Nor are
+/// they passed by value, which is not done alike on every instruction set.
+using Doubles = double __attribute__((vector_size(8 * lanes)));
+
 inline constexpr float infinity = __builtin_inff();
 
 inline Floats not_a_number() { return broadcast(__builtin_nanf("")); }
@@ -180,7 +184,6 @@ struct Logarithm {
 [[gnu::always_inline]] inline Floats sine_after(Floats x, Floats half_turns, Words flips,
                                                 float (*exact)(float)) {
   // Nearly all digits cancel, so the subtraction takes doubles, and pi in two parts.
-  using Doubles = double __attribute__((vector_size(8 * lanes)));
   const auto turns = __builtin_convertvector(half_turns, Doubles);
   const auto angle = __builtin_convertvector(
       __builtin_convertvector(x, Doubles) - turns * 0x1.921fb544p+1 - turns * 0x1.0b4611a626331p-33,

@@ -5,10 +5,6 @@
 
 namespace plait::cpu::PLAIT_SIMD_NAMESPACE {
 
-/// Only their arithmetic is used: GCC would compare vectors this wide one lane at a time. Nor are
-/// they passed by value, which is not done alike on every instruction set.
-using Doubles = double __attribute__((vector_size(8 * lanes)));
-
 /// The logarithm of a positive, finite number, to 11 digits. Results that come from it are so
 /// nearly exact that they round to the whole number, where that is the answer.
 [[gnu::always_inline]] inline void precise_log(Doubles& result, Floats x) {
