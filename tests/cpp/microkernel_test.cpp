@@ -1,4 +1,4 @@
-// Each microkernel for dense factors, forced in turn, and the sharing of products among threads.
+// Each microkernel for dense operands, forced in turn, and the sharing of products among threads.
 #include <cmath>
 #include <cstring>
 #include <limits>
@@ -45,7 +45,7 @@ TEST_CASE("Every microkernel is right with tails, strides and empty experts") {
   });
 }
 
-TEST_CASE("Every microkernel keeps all the digits of both factors") {
+TEST_CASE("Every microkernel keeps all the digits of both operands") {
   for_each_dense_microkernel([](Dtypes dtypes) {
     const Size size = {1, 14, 40, 20};
     for (const Order order : common_orders) {
@@ -69,10 +69,10 @@ TEST_CASE("With every microkernel, an infinity or a NaN spoils only its own row 
       for (const Order order : common_orders) {
         Operand left({1, size.rows, size.depth}, dtypes.left, order);
         Operand right({1, size.depth, size.columns}, dtypes.right, order);
-        for (Operand* factor : {&left, &right}) {
-          const std::size_t count = factor->values().size();
+        for (Operand* operand : {&left, &right}) {
+          const std::size_t count = operand->values().size();
           std::size_t index = 0;
-          factor->fill([&] { return ++index == count || index == 38 ? spoiler : 1; });
+          operand->fill([&] { return ++index == count || index == 38 ? spoiler : 1; });
         }
         CHECK(std::ranges::equal(
             run(Matmul{}, left, right, {}, {{1, size.rows, size.columns}, dtypes.result}).values(),
@@ -99,7 +99,7 @@ std::int64_t check_thread_counts(const Product& product) {
 }
 
 TEST_CASE("The bits of a product do not depend on the number of threads") {
-  // Too few cells, which shares the right factor, and a left one with two blocks of the depth.
+  // Too few cells, which shares the right operand, and a left one with two blocks of the depth.
   Operand tall = normal_values({1, 400, 130}, Order::Transposed, bfloat16);
   Operand narrow = normal_values({1, 130, 140}, Order::RowMajor, bfloat16);
   Operand deep = normal_values({1, 70, 1100}, Order::RowMajor, bfloat16);

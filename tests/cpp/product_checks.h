@@ -13,12 +13,12 @@ inline std::vector<double> segment_products(const std::vector<double>& left,
   std::vector<double> result(static_cast<std::size_t>(experts * size.depth * size.columns));
   for (std::int64_t row = 0; row < size.batch * size.rows; ++row) {
     const std::int64_t id = ids[static_cast<std::size_t>(row / size.rows)];
-    const double* factors = right.data() + row * size.columns;
+    const double* right_row = right.data() + row * size.columns;
     for (std::int64_t step = 0; step < size.depth && id != skip_expert; ++step) {
       const double scale = left.data()[row * size.depth + step];
       double* sums = result.data() + (id * size.depth + step) * size.columns;
       for (std::int64_t index = 0; index < size.columns; ++index)
-        sums[index] += scale * factors[index];
+        sums[index] += scale * right_row[index];
     }
   }
   return result;

@@ -182,9 +182,9 @@ std::vector<Value> gathered_products(const std::vector<Value>& left,
     Value* sums = result.data() + row * size.columns;
     for (std::int64_t step = 0; step < size.depth && id != skip_expert; ++step) {
       const Value scale = left.data()[row * size.depth + step];
-      const Value* factors = right.data() + (id * size.depth + step) * size.columns;
+      const Value* right_row = right.data() + (id * size.depth + step) * size.columns;
       for (std::int64_t index = 0; index < size.columns; ++index)
-        sums[index] += scale * factors[index];
+        sums[index] += scale * right_row[index];
     }
   }
   return result;

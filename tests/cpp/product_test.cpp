@@ -148,16 +148,17 @@ TEST_CASE("A small result of a long depth is right") {
 void plain_sgemm(int order, int left_orientation, int right_orientation, int rows, int columns,
                  int depth, float alpha, const float* left, int left_stride, const float* right,
                  int right_stride, float beta, float* result, int result_stride) {
-  const bool turns_left = left_orientation == 112;
-  const bool turns_right = right_orientation == 112;
-  REQUIRE((order == 101 && left_stride >= (turns_left ? rows : depth) &&
-           right_stride >= (turns_right ? depth : columns) && result_stride >= columns));
+  const bool transposes_left = left_orientation == 112;
+  const bool transposes_right = right_orientation == 112;
+  REQUIRE((order == 101 && left_stride >= (transposes_left ? rows : depth) &&
+           right_stride >= (transposes_right ? depth : columns) && result_stride >= columns));
   for (int row = 0; row < rows; ++row) {
     for (int column = 0; column < columns; ++column) {
       float sum = 0;
       for (int step = 0; step < depth; ++step) {
-        sum += left[turns_left ? step * left_stride + row : row * left_stride + step] *
-               right[turns_right ? column * right_stride + step : step * right_stride + column];
+        sum +=
+            left[transposes_left ? step * left_stride + row : row * left_stride + step] *
+            right[transposes_right ? column * right_stride + step : step * right_stride + column];
       }
       float& target = result[row * result_stride + column];
       target = alpha * sum + (beta == 0 ? 0 : beta * target);
@@ -165,7 +166,7 @@ void plain_sgemm(int order, int left_orientation, int right_orientation, int row
   }
 }
 
-TEST_CASE("A BLAS is handed factors of any layout, and results whose rows are scattered") {
+TEST_CASE("A BLAS is handed operands of any layout, and results whose rows are scattered") {
   const Size size = {1, 6, 1030, 7};
   const std::array<std::int64_t, 6> reversed_rows = {35, 28, 21, 14, 7, 0};
   const auto matrix_of = [](Operand& operand) {
@@ -182,8 +183,8 @@ TEST_CASE("A BLAS is handed factors of any layout, and results whose rows are sc
                                     matrix_of(left),
                                     matrix_of(right),
                                     {result.data(), Dtype::Float32, 4, rows, {1, nullptr}}};
-      const auto multiplier = cpu::make_blas_multiplier(plain_sgemm, product);
-      multiplier->multiply({product}, nullptr, Workspace(multiplier->scratch_bytes()).data());
+      const auto gemm = cpu::make_blas_gemm(plain_sgemm, product);
+      gemm->multiply({product}, nullptr, Workspace(gemm->scratch_bytes()).data());
       const Ids order = scatters ? Ids{5, 4, 3, 2, 1, 0} : counting(size.rows);
       CHECK((taken(result.values(), order, size.columns) ==
              gathered_products(left.values(), right.values(), {0}, size)));
@@ -211,7 +212,7 @@ TEST_CASE("Integer products wrap around") {
                             Dtype::UInt32, Dtype::Int64, Dtype::UInt64}) {
     Operand left({1, 5, 7}, dtype);
     Operand right({1, 7, 11}, dtype, Order::Transposed);
-    for (Operand* factor : {&left, &right}) factor->fill([] { return generator()(); });
+    for (Operand* operand : {&left, &right}) operand->fill([] { return generator()(); });
     const auto wide = gathered_products(left.values<std::uint64_t>(), right.values<std::uint64_t>(),
                                         {0}, {1, 5, 7, 11});
     Operand expected = holding(wide, {1, 5, 11}, dtype);
@@ -225,7 +226,7 @@ TEST_CASE("Complex products conjugate nothing") {
   const auto draw = [] { return static_cast<double>(generator()() % 31) - 15; };
   Operand left({2, 5, 7}, Dtype::Complex64, Order::Transposed);
   Operand right({2, 7, 11}, Dtype::Complex64);
-  for (Operand* factor : {&left, &right}) factor->fill([&] { return Complex{draw(), draw()}; });
+  for (Operand* operand : {&left, &right}) operand->fill([&] { return Complex{draw(), draw()}; });
   Operand result = run(Matmul{}, left, right, {}, {{2, 5, 11}, Dtype::Complex64});
   CHECK(
       (result.values<Complex>() ==
@@ -255,9 +256,9 @@ TEST_CASE("An infinity spoils only its own row and column") {
     for (const Order order : common_orders) {
       Operand left({1, rows, 37}, Dtype::Float32, order);
       Operand right({1, 37, 11}, Dtype::Float32, order);
-      for (Operand* factor : {&left, &right}) {
-        std::size_t remaining = factor->values().size();
-        factor->fill(
+      for (Operand* operand : {&left, &right}) {
+        std::size_t remaining = operand->values().size();
+        operand->fill(
             [&] { return --remaining == 0 ? std::numeric_limits<double>::infinity() : 1; });
       }
       CHECK((run(Matmul{}, left, right, {}, {{1, rows, 11}, Dtype::Float32}).values() ==

@@ -29,14 +29,15 @@ class Team {
 
   int threads() const { return threads_; }
   std::int64_t workspace_bytes() const { return threads_ * scratch_bytes_; }
-  /// For work that is shared with this granule.
+  /// For `for_each_range` with this `multiple`.
   Division division(std::int64_t granule = 1) const {
     const std::int64_t most = threads_ == 1 ? 1 : threads_ * tasks_per_thread;
     return {std::clamp<std::int64_t>(divide_up(items_, granule), 1, most), nanoseconds_};
   }
 
-  /// Calls `body(begin, end, scratch)` for ranges that cover the items. The ranges depend on the
-  /// number of threads, so results must not depend on the ranges.
+  /// Calls `body(begin, end, scratch)` for ranges that cover the items, and start at multiples of
+  /// `multiple`. The ranges depend on the number of threads, so results must not depend on the
+  /// ranges.
   template <class Body>
   void share(std::byte* workspace, const Body& body, std::int64_t granule = 1) const {
     if (threads_ == 1) return body(std::int64_t{0}, items_, workspace);

@@ -147,8 +147,8 @@ class alignas(cache_line_pair) Worker {
 
   std::atomic<State> state_ = State::Idle;
   Loop* loop_ = nullptr;
-  // An idle worker may be spinning on the caller's core. The caller has more to do, and keeps its
-  // own.
+  // An idle worker may be spinning on the caller's core. So it yields, while the caller, which has
+  // more to do, does not.
   Doorbell offered_{/*yields=*/true};
   Doorbell finished_{/*yields=*/false};
 };

@@ -1,9 +1,10 @@
 // The AttentionBackward kernel.
 //
-// A block of queries passes the keys as it did forwards. Its own cotangent is then complete, and it
-// has added to those of the keys and values. A task therefore takes all the blocks of a group of
-// heads. If that leaves too few tasks, each takes a part of the blocks, and the parts' sums are
-// added up afterwards. The parts depend on the shapes alone, and so do the bits of the results.
+// A block of queries runs over the keys as in the forward pass. Its own cotangent is then complete,
+// and it has added to those of the keys and values. A task therefore takes all the blocks of a
+// group of heads. If that leaves too few tasks, each takes a part of the blocks, and the parts'
+// sums are added up afterwards. The parts depend on the shapes alone, and so do the bits of the
+// results.
 //
 // With many more threads than parts, the same sums are made in two passes: a task takes either one
 // block, for its own cotangent, or a slice of a part's keys. That works out each score twice.
@@ -210,7 +211,7 @@ class AttentionBackwardKernel final : public TiledAttentionKernel {
     query_results_.write(arguments.outputs[Queries], block, queries);
   }
 
-  /// Makes the shifts the largest scores, which are subtracted exactly.
+  /// Recomputes each logsumexp with the largest score as its shift, which is subtracted exactly.
   template <class ForEachScoredTile>
   void normalise_again(Scratch& scratch, std::int64_t rows,
                        const ForEachScoredTile& for_each) const {

@@ -1,8 +1,9 @@
-// The Attention kernel. A task takes one block of queries past the keys that it sees, a tile at a
-// time, and keeps only a running softmax.
+// The Attention kernel. As in FlashAttention, a task runs one block of queries over its unmasked
+// keys, a tile at a time, and keeps only an online softmax.
 //
 // A decoded token has only a few blocks. Each task then takes a part of the keys, and the parts are
-// merged afterwards. They depend on the shapes alone, and so do the bits of the results.
+// merged afterwards, as in flash decoding. The parts depend on the shapes alone, and so do the bits
+// of the results.
 #include <algorithm>
 #include <cmath>
 #include <limits>

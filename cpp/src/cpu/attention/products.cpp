@@ -1,8 +1,9 @@
 // Float32 products read the keys where they lie. A microkernel reads them packed, once for all the
 // blocks of queries.
 //
-// The weights are never rounded to bfloat16. They become two terms where the microkernel splits its
-// factors, and otherwise it only projects, since two terms would be no faster than float32.
+// The weights are never rounded to bfloat16. A microkernel that splits its operands takes them as
+// two bfloat16 terms. Any other computes only the scores, since two terms would be no faster than
+// float32.
 #include "cpu/attention/products.h"
 
 #include <cmath>
@@ -85,11 +86,11 @@ Matrix matrix_of(PaddedRows rows) {
           {1, nullptr}};
 }
 
-Factor split(const Matrix& weights, std::int64_t count, std::int64_t depth) {
-  return {.lines = weights, .count = count, .depth = depth, .terms = 2};
+GemmOperand split(const Matrix& weights, std::int64_t count, std::int64_t depth) {
+  return {.matrix = weights, .count = count, .depth = depth, .terms = 2};
 }
 
-/// Each tile of keys is shared as a line for each key, and then as a line for each feature.
+/// Each tile of keys is packed for all tasks, first by key and then transposed, by feature.
 class PackedProducts final : public TileProducts {
  public:
   PackedProducts(const Microkernel& kernel, const Layout& keys, Uses uses, Team& team)
@@ -135,7 +136,7 @@ class PackedProducts final : public TileProducts {
   }
 
   void project(const Task& task, KeyRange keys, float* scores) const override {
-    const Factor shape = {{}, tile_side, features_};
+    const GemmOperand shape = {{}, tile_side, features_};
     kernel_.multiply({{keys.count, task.block.rows(), features_},
                       kernel_.left->view(shape, tile_of(task, keys)),
                       kernel_.right->view(shape, task.scratch + by_query_),
@@ -147,8 +148,8 @@ class PackedProducts final : public TileProducts {
     // The tile was packed whole, so the keys that the block does not reach get no weight.
     const std::int64_t depth = keys_in_tile(keys.first);
     std::fill(weights + keys.count * tile_side, weights + depth * tile_side, 0.0F);
-    const Factor columns = split(matrix_of({weights, tile_side}).transposed(),
-                                 in_whole_vectors(task.block.rows()), depth);
+    const GemmOperand columns = split(matrix_of({weights, tile_side}).transposed(),
+                                      in_whole_vectors(task.block.rows()), depth);
     kernel_.multiply(
         {{features_, task.block.rows(), depth},
          kernel_.left->view({{}, features_, depth}, tile_of(task, keys) + by_key_bytes_),
@@ -160,7 +161,7 @@ class PackedProducts final : public TileProducts {
   void spread(const Task& task, PaddedRows /*block_rows*/, KeyRange keys, float* weights,
               PaddedRows sums) const override {
     const std::int64_t queries = task.block.rows();
-    const Factor rows = split(matrix_of({weights, tile_side}), keys.count, queries);
+    const GemmOperand rows = split(matrix_of({weights, tile_side}), keys.count, queries);
     kernel_.multiply({{keys.count, features_, queries},
                       kernel_.left->pack(rows, task.scratch + weights_),
                       kernel_.right->view({{}, features_, queries}, task.scratch + by_feature_),

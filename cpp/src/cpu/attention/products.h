@@ -27,7 +27,7 @@ class TileProducts {
   struct Task {
     const std::byte* keys;
     const std::byte* shared;  ///< What `pack` wrote.
-    std::byte* scratch;       ///< The team's.
+    std::byte* scratch;       ///< This thread's scratch.
     const QueryBlock& block;
   };
 
@@ -41,8 +41,8 @@ class TileProducts {
   virtual void take_block(const Task& task, PaddedRows rows) const = 0;
   /// scores[key][query] = keys[key] . block[query].
   virtual void project(const Task& task, KeyRange keys, float* scores) const = 0;
-  /// sums[feature][query] += keys[key][feature] * weights[key][query]. If the products project too,
-  /// the latest projection was of these keys.
+  /// sums[feature][query] += keys[key][feature] * weights[key][query]. If `Uses::scores` is set,
+  /// the latest call of `compute_scores` must have been for these keys.
   virtual void accumulate(const Task& task, KeyRange keys, float* weights, float* sums) const = 0;
   /// sums[key][feature] += weights[key][query] * block[query][feature].
   virtual void spread(const Task& task, PaddedRows block_rows, KeyRange keys, float* weights,
@@ -61,12 +61,12 @@ class AttentionArithmetic {
 
   /// The part of the scale that the queries take. In bfloat16 only a power of two would be exact.
   float query_scale() const { return query_scale_; }
-  /// Applies the rest to products of such queries.
+  /// Applies the rest of the scale, to products of those queries.
   void finish_scaling(float* floats, std::int64_t count) const {
     if (score_scale_ != 1) routines<AttentionRoutines>().scale(floats, count, score_scale_);
   }
 
-  /// Reserves their scratch in the team.
+  /// Makes the products, and reserves their scratch in the team.
   std::unique_ptr<TileProducts> products(const Layout& keys, TileProducts::Uses uses,
                                          Team& team) const;
 

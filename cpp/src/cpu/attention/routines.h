@@ -10,7 +10,7 @@
 namespace plait::cpu {
 
 /// The most queries, and the most keys, in a tile of scores; also the stride of every such tile.
-/// It is 16 KiB, and stays in the L1 cache while the other factor of a product streams past it.
+/// It is 16 KiB, and stays in the L1 cache while the other operand of a product streams past it.
 inline constexpr std::int64_t tile_side = 64;
 
 /// Rows of adjacent floats, each with room for a whole number of vectors.
@@ -19,7 +19,7 @@ struct PaddedRows {
   std::int64_t stride;
 };
 
-/// result (rows, columns) = or += left (rows, depth) right (depth, columns). The left factor is
+/// result (rows, columns) = or += left (rows, depth) right (depth, columns). The left operand is
 /// read one element at a time, so it may lie either way. The columns fill whole vectors.
 struct TileProduct {
   PaddedRows result;
@@ -42,7 +42,7 @@ struct RunningSoftmax {
   std::int64_t features;  ///< Of the values.
 };
 
-/// What a tile of biases does to the scores.
+/// Whether a tile of biases masks all the scores, changes some, or changes none.
 enum class Coverage : std::uint8_t { Hides, Changes, Leaves };
 
 struct AttentionRoutines {
@@ -74,7 +74,7 @@ struct AttentionRoutines {
   void (*weigh_rows)(float* scores, Tile tile, const RunningSoftmax& softmax);
   /// Takes another softmax, of other keys, into `whole`. Queries are the rows of both sums.
   void (*merge)(const RunningSoftmax& whole, const RunningSoftmax& other, std::int64_t queries);
-  /// Turns scores into probabilities, and their cotangents, the `gains`, into those of the scores.
+  /// Turns scores into probabilities, and the probabilities' `cotangents` into those of the scores.
   /// Each column has a delta, and a logsumexp in two terms: a shift and a remainder.
   void (*differentiate)(float* scores, float* gains, Tile tile, const float* shifts,
                         const float* remainders, const float* deltas);

@@ -2,7 +2,7 @@
 // moving them to and from dense memory, and the scores of a block against a tile of keys.
 //
 // A tile of scores has a row for each key and a column for each query. The softmax then needs no
-// sum across the lanes of a vector, and the keys and values are only ever the left factors of
+// sum across the lanes of a vector, and the keys and values are only ever the left operands of
 // products.
 #pragma once
 
@@ -51,7 +51,7 @@ class HeadArray {
   /// The bytes for `tile_side` padded rows, or for their transpose.
   std::int64_t tile_bytes() const { return tile_side * width_ * 4; }
 
-  /// Reads the block's rows, and zeros for more up to whole vectors, times `factor`.
+  /// Reads the block's rows times `factor`, and adds rows of zeros up to a multiple of the lanes.
   PaddedRows read(const std::byte* data, const QueryBlock& block, float* buffer,
                   float factor = 1) const;
   /// Reads only these columns, of a mask, into a tile.
@@ -84,7 +84,8 @@ class HeadArray {
   AttentionRoutines::Write write_;
 };
 
-/// Numbers the blocks of a group of heads from the last queries, which may see the most keys.
+/// Numbers the blocks of a group of heads. The last queries come first, since they may see the most
+/// keys.
 class QueryBlocks {
  public:
   QueryBlocks(const Layout& queries, const Layout& keys);
@@ -137,7 +138,7 @@ class Visibility {
   }
 
  private:
-  // A query sees no key before the first of these, and none from the second on.
+  // A query sees only the keys in [first_key_of, end_key_of).
 
   std::int64_t first_key_of(std::int64_t query) const {
     return std::max<std::int64_t>(query + key_count_ - query_count_ + 1 - behind_, 0);
@@ -151,7 +152,7 @@ class Visibility {
 
   std::int64_t query_count_;
   std::int64_t key_count_;
-  std::int64_t behind_;  ///< A query sees the keys that are less far behind it and ahead of it.
+  std::int64_t behind_;  ///< These two are exclusive bounds on the distance to a visible key.
   std::int64_t ahead_;
   double pair_count_;
   std::size_t mask_index_;

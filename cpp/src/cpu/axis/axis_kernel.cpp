@@ -28,7 +28,7 @@ const Layout* first_strided_input(const KernelLayouts& layouts, int axis) {
   return nullptr;
 }
 
-/// Operands that are missing, left out, or the same for every line, stand still.
+/// Operands that are missing, left out, or the same for every line get strides of zero.
 LoopNest nest_of(const KernelLayouts& layouts, int axis, bool only_strided) {
   const Shape& shape = layouts.inputs[0].shape;
   const Layout& output = layouts.outputs[0];

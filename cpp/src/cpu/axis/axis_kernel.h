@@ -1,4 +1,4 @@
-// The common part of kernels that work on whole lines of elements along one axis.
+// The common part of kernels that work along one axis. A *line* is a 1-D slice along that axis.
 #pragma once
 
 #include <array>
@@ -50,7 +50,7 @@ class LineKernel : public Kernel {
  private:
   /// How an input's lines are loaded.
   enum class Loading : std::uint8_t {
-    First,     ///< The first serves the batch: the others are the same, or lie ready as it does.
+    First,     ///< Only the first: the others are the same line, or can be read in place.
     Together,  ///< Into a buffer.
     Ahead,     ///< The same, for several batches at once, since they lie side by side.
   };

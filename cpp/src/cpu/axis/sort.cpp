@@ -208,8 +208,9 @@ K bound_of_least(const K* keys, std::int64_t length, std::int64_t count, K* mini
   return minima[count - 1];
 }
 
-/// Puts some ranks in order in linear time. It works from the nearer end of the order, which a
-/// mirror image of the line makes the low end. Only keys within a bound are ever compared in pairs.
+/// Puts some ranks in order in linear time. It selects from the low end of the order, so for ranks
+/// nearer the high end it reverses the line and inverts the keys. Only keys within a bound are ever
+/// compared in pairs.
 template <class K, class KeyMaker>
 class SelectKernel final : public LineKernel {
  public:

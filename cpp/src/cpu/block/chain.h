@@ -27,11 +27,11 @@ enum class LinkOp : std::uint8_t {
 
 inline constexpr int most_links = 8;
 
-/// The result may be the very memory of any operand.
+/// The result may alias any operand.
 struct ChainCall {
   struct Link {
     LinkOp op;
-    bool is_uniform;  ///< The operand is one element, which stands for all.
+    bool is_uniform;  ///< The operand is one element, broadcast over the block.
     const float* operand;
   };
 

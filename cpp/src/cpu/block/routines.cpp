@@ -30,7 +30,8 @@ PLAIT_ELEMENTWISE_TABLE(PLAIT_FUNCTION)
 
 namespace {
 
-/// Shows an operand a stretch at a time, so that one loop serves whether it is uniform or not.
+/// Reads an operand a chunk at a time, and repeats a uniform one, so that one loop serves whether
+/// it is uniform or not.
 class Stretches {
  public:
   static constexpr std::int64_t length = 128;

@@ -1,7 +1,8 @@
 // Routines over blocks: short runs of adjacent elements, from which the kernels are put together.
 //
-// A routine knows one op and one dtype, and nothing of layouts, so that their numbers add up and
-// do not multiply. Only casts take half precision; everything else holds it in float32.
+// A routine knows one op and one dtype, and nothing of layouts, so the number of routines is a sum
+// over those and not a product. Only casts take half precision; everything else holds it in
+// float32.
 #pragma once
 
 #include <cstddef>
@@ -14,12 +15,12 @@ namespace plait::cpu {
 /// Elements in a block. Eight blocks of float32 fit a 32 KiB L1 cache.
 inline constexpr std::int64_t block_capacity = 1024;
 
-/// The result may be the very memory of an operand whose elements are of the same size.
+/// The result may alias an operand whose elements are of the same size.
 struct BlockCall {
   std::byte* result;
   const std::byte* operands[3];
   std::int64_t count;
-  /// Bit i says that operand i is one element, which stands for all. Of the routines with one
+  /// Bit i says that operand i is one element, broadcast over the block. Of the routines with one
   /// operand, only a copy heeds it.
   unsigned uniform = 0;
 };

@@ -1,4 +1,4 @@
-// The leading axes of a Matmul's two factors.
+// The leading axes of a Matmul's two operands.
 #pragma once
 
 #include <cstdint>
@@ -21,7 +21,7 @@ class Batch {
     for (std::size_t index = 0; index + 2 < left.shape.size(); ++index) {
       BatchAxis axis = {left.shape[index], left.strides[index], right.strides[index]};
       if (axis.extent == 1) continue;
-      // Empty factors have no elements to find, and their strides may be anything.
+      // Empty operands have no elements to find, and their strides may be anything.
       if (left.shape.back() == 0) axis = {axis.extent, 0, 0};
       if (innermost().left_stride == axis.extent * axis.left_stride &&
           innermost().right_stride == axis.extent * axis.right_stride) {

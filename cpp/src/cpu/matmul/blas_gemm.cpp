@@ -19,7 +19,7 @@ constexpr int row_major = 101;
 constexpr int as_stored = 111;
 constexpr int transposed = 112;
 
-/// How much of the depth is copied at a time, for a factor that BLAS cannot read where it lies.
+/// How much of the depth is copied at a time, for an operand that BLAS cannot read where it lies.
 constexpr std::int64_t block_depth = 1024;
 
 /// Below this many multiplications, the call costs more than it saves.
@@ -27,7 +27,7 @@ constexpr std::int64_t least_volume = 32 * 32 * 32;
 
 constexpr std::int64_t largest_int = std::numeric_limits<int>::max();
 
-struct BlasFactor {
+struct BlasOperand {
   const float* data;
   int orientation;
   int stride;
@@ -39,10 +39,10 @@ bool is_in_lines(MatrixAxis lines, MatrixAxis elements, std::int64_t length) {
          lines.stride <= largest_int;
 }
 
-class BlasMultiplier final : public Multiplier {
+class BlasGemm final : public Gemm {
  public:
-  BlasMultiplier(Sgemm* sgemm, const Product& largest)
-      : sgemm_(sgemm), fallback_(make_gemm_multiplier(microkernel_for(largest), largest)) {
+  BlasGemm(Sgemm* sgemm, const Product& largest)
+      : sgemm_(sgemm), fallback_(make_blocked_gemm(microkernel_for(largest), largest)) {
     const std::int64_t depth = std::min(largest.depth, block_depth);
     left_floats_ = padded(largest.rows) * padded(depth);
     right_floats_ = padded(depth) * padded(largest.columns);
@@ -72,9 +72,10 @@ class BlasMultiplier final : public Multiplier {
                              : SumRows{reinterpret_cast<float*>(result.origin), result.rows.stride};
     for (std::int64_t step = 0; step < piece.depth; step += block_depth) {
       const std::int64_t depth = std::min(block_depth, piece.depth - step);
-      const BlasFactor left = factor(piece.left.from(0, step), piece.rows, depth, left_scratch);
-      const BlasFactor right =
-          factor(piece.right.from(step, 0), depth, piece.columns, right_scratch);
+      const BlasOperand left =
+          blas_operand(piece.left.from(0, step), piece.rows, depth, left_scratch);
+      const BlasOperand right =
+          blas_operand(piece.right.from(step, 0), depth, piece.columns, right_scratch);
       sgemm_(row_major, left.orientation, right.orientation, static_cast<int>(piece.rows),
              static_cast<int>(piece.columns), static_cast<int>(depth), 1, left.data, left.stride,
              right.data, right.stride, step > 0 ? 1 : 0, sums.data, static_cast<int>(sums.stride));
@@ -84,8 +85,8 @@ class BlasMultiplier final : public Multiplier {
 
  private:
   /// A block where it lies, or else a copy.
-  BlasFactor factor(const Matrix& block, std::int64_t rows, std::int64_t columns,
-                    float* scratch) const {
+  BlasOperand blas_operand(const Matrix& block, std::int64_t rows, std::int64_t columns,
+                           float* scratch) const {
     const auto* data = reinterpret_cast<const float*>(block.origin);
     if (is_in_lines(block.rows, block.columns, columns)) {
       return {data, as_stored, static_cast<int>(block.rows.stride)};
@@ -103,7 +104,7 @@ class BlasMultiplier final : public Multiplier {
 
   const PackingRoutines& packing_ = routines<PackingRoutines>();
   Sgemm* sgemm_;
-  std::unique_ptr<Multiplier> fallback_;
+  std::unique_ptr<Gemm> fallback_;
   std::int64_t left_floats_;
   std::int64_t right_floats_;
   std::int64_t sum_floats_;
@@ -126,8 +127,8 @@ Sgemm* system_sgemm() {
 #endif
 }
 
-std::unique_ptr<Multiplier> make_blas_multiplier(Sgemm* sgemm, const Product& largest) {
-  return std::make_unique<BlasMultiplier>(sgemm, largest);
+std::unique_ptr<Gemm> make_blas_gemm(Sgemm* sgemm, const Product& largest) {
+  return std::make_unique<BlasGemm>(sgemm, largest);
 }
 
 }  // namespace plait::cpu

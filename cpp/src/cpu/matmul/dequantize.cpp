@@ -38,17 +38,17 @@ class DequantizeKernel final : public Kernel {
   Division division() const override { return team_.division(); }
 
   void run(const KernelArguments& arguments) const override {
-    const std::int64_t bands = divide_up(rows_.extent, block_rows);
+    const std::int64_t row_blocks = divide_up(rows_.extent, block_rows);
     team_.share(arguments.workspace, [&](std::int64_t begin, std::int64_t end, std::byte* scratch) {
-      for (std::int64_t band = begin; band < end; ++band) {
-        run_band(arguments, band / bands, band % bands * block_rows,
-                 reinterpret_cast<float*>(scratch));
+      for (std::int64_t row_block = begin; row_block < end; ++row_block) {
+        run_row_block(arguments, row_block / row_blocks, row_block % row_blocks * block_rows,
+                      reinterpret_cast<float*>(scratch));
       }
     });
   }
 
  private:
-  // A block fits the first-level cache, and holds whole groups.
+  // A block fits the L1 cache, and holds whole groups.
   static constexpr std::int64_t block_rows = 16;
   static constexpr std::int64_t block_columns = 256;
   static constexpr std::int64_t block_floats = block_rows * block_columns;
@@ -87,8 +87,8 @@ class DequantizeKernel final : public Kernel {
     return inputs_[input].placed_at(arguments.inputs[present(input)], offset);
   }
 
-  void run_band(const KernelArguments& arguments, std::int64_t matrix, std::int64_t row,
-                float* scratch) const {
+  void run_row_block(const KernelArguments& arguments, std::int64_t matrix, std::int64_t row,
+                     float* scratch) const {
     const Matrix words = input_at(arguments, 0, matrix);
     const Matrix scales = input_at(arguments, 1, matrix);
     const Matrix biases = input_at(arguments, 2, matrix);
@@ -97,7 +97,7 @@ class DequantizeKernel final : public Kernel {
     const std::int64_t rows = std::min(block_rows, rows_.extent - row);
     for (std::int64_t column = 0; column < columns_; column += block_columns) {
       const std::int64_t columns = std::min(block_columns, columns_ - column);
-      const Groups groups = {scales, biases, format_, /*run_down_columns=*/false};
+      const QuantizationGroups groups = {scales, biases, format_, /*run_down_columns=*/false};
       dequantize_.pack(groups.words_from(words, row, column), groups.from(row, column), rows,
                        columns, {scratch, block_columns, 0});
       packing_.unpack({scratch, block_columns}, rows, columns, result.from(row, column));

@@ -14,13 +14,13 @@
 namespace plait::cpu {
 namespace {
 
-// A block of each factor fits the second-level cache, and spans whole lines along either axis.
+// A block of each operand fits the L2 cache, and spans whole cache lines along either axis.
 constexpr std::int64_t block_rows = 32;
 constexpr std::int64_t block_depth = 512;
 constexpr std::int64_t packed_stride = block_depth + 16;
 constexpr std::int64_t packed_floats = block_rows * packed_stride;
 
-/// Each factor is seen as a matrix whose rows run along the innermost batch axis.
+/// Each operand is seen as a matrix whose rows run along the innermost batch axis.
 class DotBatchKernel final : public Kernel {
  public:
   explicit DotBatchKernel(const KernelLayouts& layouts)

@@ -27,7 +27,7 @@ ResultMatrix result_of(const KernelLayouts& layouts) {
 }
 
 /// The routed operands are x and the result. `product` is one expert's, if it got every row.
-struct GatherForm {
+struct GatherProblem {
   RoutingShape routing;
   Product product;
   Weights weights;
@@ -36,41 +36,41 @@ struct GatherForm {
 /// An expert's rows times its weights. The skipped rows come last, as a product of no depth.
 class GatherProducts final : public ProductList {
  public:
-  GatherProducts(const GatherForm& form, const KernelArguments& arguments)
-      : form_(form), arguments_(arguments), routing_(form.routing, arguments) {}
+  GatherProducts(const GatherProblem& problem, const KernelArguments& arguments)
+      : problem_(problem), arguments_(arguments), routing_(problem.routing, arguments) {}
 
-  std::int64_t size() const override { return form_.routing.experts + 1; }
+  std::int64_t size() const override { return problem_.routing.experts + 1; }
 
   std::int64_t cost_before(std::int64_t index) const override {
-    const std::int64_t experts = std::min(index, form_.routing.experts);
+    const std::int64_t experts = std::min(index, problem_.routing.experts);
     const std::int64_t rows =
         routing_.rows_before(experts) + matrix_cost_in_rows * routing_.busy_before(experts);
     const std::int64_t skipped_rows = routing_.rows_before(index) - routing_.rows_before(experts);
     // The unit is writing one row, which takes about as long as 16 steps along the depth.
-    return rows * (form_.product.depth / 16 + 1) + skipped_rows;
+    return rows * (problem_.product.depth / 16 + 1) + skipped_rows;
   }
 
   Product at(std::int64_t index) const override {
-    Product product = form_.product;
+    Product product = problem_.product;
     product.rows = routing_.row_count(index);
     product.left = routing_.select(index, 0, product.left, arguments_.inputs[0]);
     product.result = routing_.select(index, 1, product.result, arguments_.outputs[0]);
-    if (index == form_.routing.experts) {
+    if (index == problem_.routing.experts) {
       product.depth = 0;
     } else {
-      form_.weights.place(product, arguments_, index);
+      problem_.weights.place(product, arguments_, index);
     }
     return product;
   }
 
  private:
-  const GatherForm& form_;
+  const GatherProblem& problem_;
   const KernelArguments& arguments_;
   Routing routing_;
 };
 
 /// The routed operands are x and y. `product` is one expert's, if it got every row.
-struct SegmentForm {
+struct SegmentProblem {
   RoutingShape routing;
   Product product;
 };
@@ -78,17 +78,17 @@ struct SegmentForm {
 /// An expert's rows of one operand, transposed, times its rows of the other.
 class SegmentProducts final : public ProductList {
  public:
-  SegmentProducts(const SegmentForm& form, const KernelArguments& arguments)
-      : form_(form), arguments_(arguments), routing_(form.routing, arguments) {}
+  SegmentProducts(const SegmentProblem& problem, const KernelArguments& arguments)
+      : problem_(problem), arguments_(arguments), routing_(problem.routing, arguments) {}
 
-  std::int64_t size() const override { return form_.routing.experts; }
+  std::int64_t size() const override { return problem_.routing.experts; }
 
   std::int64_t cost_before(std::int64_t index) const override {
     return routing_.rows_before(index) + matrix_cost_in_rows * index;
   }
 
   Product at(std::int64_t index) const override {
-    const Product& all = form_.product;
+    const Product& all = problem_.product;
     return {{all.rows, all.columns, routing_.row_count(index)},
             routing_.select(index, 0, all.left.transposed(), arguments_.inputs[0]).transposed(),
             routing_.select(index, 1, all.right, arguments_.inputs[1]),
@@ -96,7 +96,7 @@ class SegmentProducts final : public ProductList {
   }
 
  private:
-  const SegmentForm& form_;
+  const SegmentProblem& problem_;
   const KernelArguments& arguments_;
   Routing routing_;
 };
@@ -119,8 +119,8 @@ std::unique_ptr<Kernel> prepare_gathered(const KernelLayouts& layouts, const Wei
   weights.lay_out(product);
   const std::int64_t busy = std::clamp<std::int64_t>(routing.experts, 1, routing.blocks);
   const Extents typical = {product.rows / busy, product.columns, product.depth};
-  return std::make_unique<ScheduledKernel<GatherForm, GatherProducts>>(
-      GatherForm{routing, product, weights}, Scheduler(product, typical, busy, false),
+  return std::make_unique<ScheduledKernel<GatherProblem, GatherProducts>>(
+      GatherProblem{routing, product, weights}, Scheduler(product, typical, busy, false),
       routing.workspace_bytes());
 }
 
@@ -145,8 +145,8 @@ std::unique_ptr<Kernel> prepare(const SegmentMM& spec, const KernelLayouts& layo
                            last_two_axes(y),
                            result_of(layouts)};
   const Extents typical = {product.rows, product.columns, product.depth / routing.experts};
-  return std::make_unique<ScheduledKernel<SegmentForm, SegmentProducts>>(
-      SegmentForm{routing, product}, Scheduler(product, typical, routing.experts, false),
+  return std::make_unique<ScheduledKernel<SegmentProblem, SegmentProducts>>(
+      SegmentProblem{routing, product}, Scheduler(product, typical, routing.experts, false),
       routing.workspace_bytes());
 }
 

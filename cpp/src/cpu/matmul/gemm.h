@@ -1,4 +1,4 @@
-// Computing one piece of a product on one thread.
+// The GEMM interface, which computes one piece of a product on one thread, and its implementations.
 #pragma once
 
 #include <cstddef>
@@ -23,31 +23,33 @@ struct Range {
   }
 };
 
-/// A factor that was packed beforehand, for all the pieces that read it.
-struct SharedFactor {
+/// An operand that was packed beforehand, for all the pieces that read it.
+struct SharedOperand {
   const std::byte* data = nullptr;  ///< Null if the piece must pack its own.
-  std::int64_t count = 0;           ///< Of all its lines.
+  std::int64_t count = 0;           ///< The number of its lines.
   std::int64_t first = 0;           ///< The first line that the piece reads.
 };
 
 struct Piece : Product {
-  SharedFactor shared_left{};
-  SharedFactor shared_right{};
+  SharedOperand shared_left{};
+  SharedOperand shared_right{};
 };
 
-class Multiplier {
+class Gemm {
  public:
-  virtual ~Multiplier() = default;
+  virtual ~Gemm() = default;
   virtual const char* name() const = 0;
   /// A whole number of cache lines.
   virtual std::size_t scratch_bytes() const = 0;
-  /// If not, an element of the result has the same bits however the rows and columns are cut into
-  /// pieces, so long as no cut leaves a piece with few enough rows for a GEMV.
+  /// Whether the result depends on the cuts. If not, an element has the same bits however the rows
+  /// and columns are cut into pieces, so long as no cut leaves a piece with few enough rows for a
+  /// GEMV.
   virtual bool depends_on_cuts() const { return false; }
 
-  /// What it takes to share a factor, in whole cache lines. Zero if that would save no work.
+  /// The size of an operand that is packed once for all threads, in whole cache lines. Zero if
+  /// sharing it would save no work.
   virtual std::int64_t packed_bytes(const Product& /*product*/, Side /*side*/) const { return 0; }
-  /// Packs some lines of such a factor. They start at a multiple of `lines_packed_together`.
+  /// Packs some lines of such an operand. They start at a multiple of `lines_packed_together`.
   virtual void pack(const Product& /*product*/, Side /*side*/, Range /*lines*/,
                     std::byte* /*shared*/) const {}
 
@@ -64,23 +66,23 @@ struct Microkernel;
 
 /// For float32, bfloat16 and float16 in any mix, and quantized weights. The pieces are like
 /// `largest`, and no larger.
-std::unique_ptr<Multiplier> make_gemm_multiplier(const Microkernel& kernel, const Product& largest);
+std::unique_ptr<Gemm> make_blocked_gemm(const Microkernel& kernel, const Product& largest);
 
-/// For dense factors as above, and a result with too few columns to fill a vector.
-std::unique_ptr<Multiplier> make_narrow_multiplier(const Product& largest);
+/// For dense operands as above, and a result with too few columns to fill a vector.
+std::unique_ptr<Gemm> make_narrow_gemm(const Product& largest);
 
 /// The signature of cblas_sgemm.
 using Sgemm = void(int order, int left_orientation, int right_orientation, int rows, int columns,
                    int depth, float alpha, const float* left, int left_stride, const float* right,
                    int right_stride, float beta, float* result, int result_stride);
 
-/// The system's, if it is faster than the tiles, and otherwise null.
+/// The system's sgemm, if it is faster than the microkernels, and otherwise null.
 Sgemm* system_sgemm();
 
 /// For float32 alone.
-std::unique_ptr<Multiplier> make_blas_multiplier(Sgemm* sgemm, const Product& largest);
+std::unique_ptr<Gemm> make_blas_gemm(Sgemm* sgemm, const Product& largest);
 
-/// Plain loops, for factors and a result that share a dtype other than bool or a half.
-std::unique_ptr<Multiplier> make_plain_multiplier(Dtype dtype);
+/// Plain loops, for operands and a result that share a dtype other than bool or a half.
+std::unique_ptr<Gemm> make_plain_gemm(Dtype dtype);
 
 }  // namespace plait::cpu

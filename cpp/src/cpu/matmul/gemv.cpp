@@ -1,4 +1,4 @@
-// Handing the rows of a GEMV to its leaf routine as float32, a block of the depth at a time.
+// Handing the rows of a GEMV to its SIMD routine as float32, a block of the depth at a time.
 #include "cpu/matmul/gemv.h"
 
 #include <algorithm>
@@ -8,7 +8,7 @@
 namespace plait::cpu {
 namespace {
 
-/// There is no packed right factor to fit, so only the few rows of the left one bound the depth.
+/// There is no packed right operand to fit, so only the few rows of the left one bound the depth.
 constexpr std::int64_t block_depth = 4096;
 
 const QuantizedGemvRoutines& fastest_quantized_routines() {

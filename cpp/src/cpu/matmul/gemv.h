@@ -1,4 +1,4 @@
-// Products of so few rows that their right factor is read once, where it lies.
+// GEMV: products of so few rows that their right operand is read once, in place.
 #pragma once
 
 #include <cstdint>

@@ -1,4 +1,4 @@
-// Cutting a product in two dimensions: into bands of rows, and each band into units of columns.
+// Cutting a product in two dimensions: into row blocks, and each of those into units of columns.
 #pragma once
 
 #include <algorithm>
@@ -11,11 +11,11 @@ namespace plait::cpu {
 /// The same for every product of a kernel.
 struct GridUnits {
   std::int64_t rows;
-  std::int64_t band_rows;
+  std::int64_t block_rows;
   std::int64_t columns;
 };
 
-/// The most columns that one call of a multiplier takes, which bounds its scratch.
+/// The most columns that one GEMM call takes, which bounds its scratch.
 inline constexpr std::int64_t piece_columns = 1024;
 
 /// The last unit of either axis takes the remainder as well, so no cut leaves a sliver, and the
@@ -27,14 +27,14 @@ class Grid {
         units_(units),
         row_units_(std::max<std::int64_t>(size.rows / units.rows, 1)),
         column_units_(std::max<std::int64_t>(size.columns / units.columns, 1)),
-        bands_(divide_up(row_units_, units.band_rows / units.rows)) {}
+        row_blocks_(divide_up(row_units_, units.block_rows / units.rows)) {}
 
-  std::int64_t bands() const { return bands_; }
+  std::int64_t row_blocks() const { return row_blocks_; }
   std::int64_t column_units() const { return column_units_; }
-  std::int64_t cells() const { return bands_ * column_units_; }
+  std::int64_t cells() const { return row_blocks_ * column_units_; }
 
-  Range rows_of(std::int64_t band) const {
-    const Range units = Range{0, row_units_}.part(band, bands_);
+  Range rows_of(std::int64_t row_block) const {
+    const Range units = Range{0, row_units_}.part(row_block, row_blocks_);
     return {units.begin * units_.rows,
             units.end == row_units_ ? size_.rows : units.end * units_.rows};
   }
@@ -48,7 +48,7 @@ class Grid {
   }
 
   Extents largest_piece() const {
-    return {std::min(size_.rows, units_.band_rows + units_.rows),
+    return {std::min(size_.rows, units_.block_rows + units_.rows),
             std::min(size_.columns, piece_columns + units_.columns), size_.depth};
   }
 
@@ -57,7 +57,7 @@ class Grid {
   GridUnits units_;
   std::int64_t row_units_;
   std::int64_t column_units_;
-  std::int64_t bands_;
+  std::int64_t row_blocks_;
 };
 
 inline Product part_of(const Product& product, Range rows, Range columns) {

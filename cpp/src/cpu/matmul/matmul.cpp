@@ -25,18 +25,18 @@ constexpr std::int64_t least_volume = 1 << 15;
 /// The kernel for `count` parts of this depth, each with a float32 result.
 std::unique_ptr<Kernel> prepare_parts(const KernelLayouts& layouts, std::int64_t count,
                                       std::int64_t depth) {
-  std::array factors = {layouts.inputs[0], layouts.inputs[1]};
-  for (std::size_t index = 0; index < factors.size(); ++index) {
-    Layout& factor = factors[index];
-    const std::size_t axis = factor.shape.size() - 1 - index;
-    factor.shape[axis] = depth;
-    factor.shape.insert(factor.shape.begin(), count);
-    factor.strides.insert(factor.strides.begin(), depth * factor.strides[axis]);
+  std::array operands = {layouts.inputs[0], layouts.inputs[1]};
+  for (std::size_t index = 0; index < operands.size(); ++index) {
+    Layout& operand = operands[index];
+    const std::size_t axis = operand.shape.size() - 1 - index;
+    operand.shape[axis] = depth;
+    operand.shape.insert(operand.shape.begin(), count);
+    operand.strides.insert(operand.strides.begin(), depth * operand.strides[axis]);
   }
   Shape shape = layouts.outputs[0].shape;
   shape.insert(shape.begin(), count);
   const Layout result = row_major_layout({shape, Dtype::Float32});
-  return prepare_batched({factors, {&result, 1}});
+  return prepare_batched({operands, {&result, 1}});
 }
 
 /// The workspace holds the result of each part and of the rest, and then that of the kernels.
@@ -47,7 +47,7 @@ class SplitKKernel final : public Kernel {
         size_(element_count(layouts.outputs[0].shape)),
         result_(strided_matrix<ResultMatrix>(layouts.outputs[0], 0, 1)) {
     const std::int64_t depth = layouts.inputs[0].shape.back();
-    const std::int64_t part_depth = depth / parts / line_floats * line_floats;
+    const std::int64_t part_depth = depth / parts / cache_line_floats * cache_line_floats;
     const std::int64_t covered = parts * part_depth;
     of_parts_ = prepare_parts(layouts, parts, part_depth);
     if (covered == depth) return;
@@ -93,7 +93,7 @@ class SplitKKernel final : public Kernel {
   ResultMatrix result_;
   std::unique_ptr<Kernel> of_parts_;
   std::unique_ptr<Kernel> of_rest_;
-  std::array<std::int64_t, 2> rest_bytes_{};  ///< Where the rest starts in each factor.
+  std::array<std::int64_t, 2> rest_bytes_{};  ///< Where the rest starts in each operand.
 };
 
 /// How many parts the depth is worth splitting into, or fewer than two. It depends on the shapes

@@ -59,27 +59,27 @@ using Matrix = BasicMatrix<const std::byte>;
 /// Its columns are always contiguous.
 using ResultMatrix = BasicMatrix<std::byte>;
 
-/// The size of (rows, depth) x (depth, columns) -> (rows, columns).
+/// The size of (rows, depth) x (depth, columns) -> (rows, columns). BLAS calls these M, N and K.
 struct Extents {
   std::int64_t rows;
   std::int64_t columns;
   std::int64_t depth;
 };
 
-/// What turns a matrix of words into weights. Each of its lines along one axis is a stream of
-/// codes, and the scales and biases have an element for each group along that axis.
-struct Groups {
+/// The scales and biases that dequantize a matrix of 32-bit words. The codes are packed along one
+/// of its axes, and the scales and biases have an element for each group along that axis.
+struct QuantizationGroups {
   Matrix scales;
   Matrix biases;  ///< The scales again, if the format has none.
   QuantizedFormat format;
-  bool run_down_columns;  ///< As a right factor, along the depth.
+  bool run_down_columns;  ///< For a right operand, that is along the depth.
 
-  Groups transposed() const {
+  QuantizationGroups transposed() const {
     return {scales.transposed(), biases.transposed(), format, !run_down_columns};
   }
 
   /// The part that starts at this weight, with which a group must start.
-  Groups from(std::int64_t row, std::int64_t column) const {
+  QuantizationGroups from(std::int64_t row, std::int64_t column) const {
     (run_down_columns ? row : column) /= format.group_size;
     return {scales.from(row, column), biases.from(row, column), format, run_down_columns};
   }
@@ -91,14 +91,14 @@ struct Groups {
   }
 };
 
-/// result = left x right. With a depth of zero, the factors are not read and the result is zero.
+/// result = left x right. With a depth of zero, the operands are not read and the result is zero.
 struct Product : Extents {
   Matrix left;
   Matrix right;
   ResultMatrix result;
-  std::optional<Groups> groups{};  ///< With these, `right` holds words.
+  std::optional<QuantizationGroups> groups{};  ///< With these, `right` holds words.
 
-  /// The product of one block of each factor. It must start where a group does.
+  /// The product of one block of each operand. It must start where a group does.
   Product part(const Extents& start, const Extents& size) const {
     Product block = *this;
     static_cast<Extents&>(block) = size;
@@ -114,7 +114,7 @@ struct Product : Extents {
     return groups ? groups->words_from(right, step, column) : right.from(step, column);
   }
 
-  /// Whether the right factor lies as a linear layer's weights do, with its depth contiguous.
+  /// Whether the right operand lies as a linear layer's weights do, with its depth contiguous.
   bool is_right_along_depth() const {
     return groups ? groups->run_down_columns : right.rows.is_contiguous();
   }

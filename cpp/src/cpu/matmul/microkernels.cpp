@@ -21,27 +21,28 @@ bool is_bfloat16(const Product& product) {
          (product.groups ? product.result.dtype : product.right.dtype) == Dtype::BFloat16;
 }
 
-/// Two float32 factors would take nine products of terms, which gains too little.
+/// Two float32 operands would take nine products of terms, which gains too little.
 bool is_worth_splitting(const Product& product) {
   return is_bfloat16(product) || (!product.groups && product.depth >= 32 &&
                                   (is_half(product.left.dtype) || is_half(product.right.dtype)));
 }
 
-/// Integers round the left factor, by far less than half-precision scales have been rounded.
+/// The integer microkernels round the left operand, but by far less than half-precision scales have
+/// already been rounded.
 bool suits_integers(const Product& product) {
   const auto& groups = product.groups;
   return groups && groups->format.has_biases() && groups->run_down_columns &&
          is_half(groups->scales.dtype);
 }
 
-// A strip of six lines of a block takes under half of a first-level cache of 32 KiB.
+// Six packed rows take under half of an L1 cache of 32 KiB.
 constexpr Blocking float_blocking = {12, 384, 512, 16, most_gemv_rows};
-constexpr Blocking pair_blocking = {12, 384, 1024, 32, most_gemv_rows};
-// A band of a block takes half of a second-level cache of 2 MiB.
+constexpr Blocking bfloat16_blocking = {12, 384, 1024, 32, most_gemv_rows};
+// A packed row block takes half of an L2 cache of 2 MiB.
 constexpr Blocking amx_blocking = {32, 256, 2048, 32, rows_per_pass};
 
 void add_amx(Microkernels& all, const AmxMicrokernels& tiles, bool is_model) {
-  constexpr Granule block = {32, 32};
+  constexpr PackingUnit block = {32, 32};
   const char* const bfloat16 = is_model ? "amx_model_bf16" : "amx_bf16";
   const auto add = [&](Microkernel kernel, bool splits) {
     kernel.is_default = !is_model;
@@ -54,22 +55,22 @@ void add_amx(Microkernels& all, const AmxMicrokernels& tiles, bool is_model) {
        [](const Product& product) {
          return is_worth_splitting(product) && product.is_right_along_depth();
        },
-       pair_panels(16, block), pair_rows(block), tiles.bfloat16_transposed, amx_blocking},
+       bfloat16_panels(16, block), bfloat16_rows(block), tiles.bfloat16_transposed, amx_blocking},
       true);
-  add({bfloat16, is_worth_splitting, pair_rows(block), pair_panels(16, block), tiles.bfloat16,
-       amx_blocking},
+  add({bfloat16, is_worth_splitting, bfloat16_rows(block), bfloat16_panels(16, block),
+       tiles.bfloat16, amx_blocking},
       true);
   add({is_model ? "amx_model_int8" : "amx_int8",
        [](const Product& product) {
          return suits_integers(product) && product.groups->format.group_size >= 64;
        },
-       integer_rows(Integers::Int8, 16), integer_panels(Integers::Int8, 16, 32), tiles.bytes,
+       integer_rows(Integers::Int8, 16), integer_panels(Integers::Int8, 16, 32), tiles.int8,
        amx_blocking},
       false);
 }
 
 /// AMD's cores issue vdpbf16ps as often as a multiply-add. Intel's have not been measured.
-bool has_fast_pair_dots() {
+bool has_fast_bfloat16_dots() {
 #if defined(__x86_64__)
   return is_in_use(Avx512Bf16) && __builtin_cpu_is("amd") != 0;
 #else
@@ -81,15 +82,16 @@ Microkernels find_microkernels() {
   const FloatMicrokernel& floats = routines<FloatMicrokernel>();
   const std::int64_t width = floats.panel_width;
   Microkernels all;
-  const auto add_integers = [&](const char* name, const IntegerMicrokernel* leaf, Integers kind) {
-    if (leaf == nullptr) return;
+  const auto add_integers = [&](const char* name, const IntegerMicrokernel* simd, Integers kind) {
+    if (simd == nullptr) return;
     all.push_back({name, suits_integers, integer_rows(kind, 1), integer_panels(kind, width, width),
-                   leaf->multiply, float_blocking});
+                   simd->multiply, float_blocking});
   };
-  const auto add_pairs = [&](const char* name, MultiplyBlock* leaf, std::int64_t steps,
-                             bool is_default) {
-    all.push_back({name, is_bfloat16, pair_rows({1, steps}), pair_panels(width, {width, steps}),
-                   leaf, pair_blocking, is_default});
+  const auto add_bfloat16 = [&](const char* name, MultiplyBlock* multiply, std::int64_t steps,
+                                bool is_default) {
+    all.push_back({name, is_bfloat16, bfloat16_rows({1, steps}),
+                   bfloat16_panels(width, {width, steps}), multiply, bfloat16_blocking,
+                   is_default});
   };
 
   if (const auto* tiles = extended_routines<AmxMicrokernels, Amx>()) add_amx(all, *tiles, false);
@@ -97,12 +99,12 @@ Microkernels find_microkernels() {
                Integers::Int16);
   add_integers("neon_smmla", extended_routines<IntegerMicrokernel, NeonI8mm>(), Integers::Int8);
   add_integers("neon_sdot", extended_routines<IntegerMicrokernel, NeonDot>(), Integers::Int8);
-  if (const auto* pairs = extended_routines<BFloat16Microkernels, Avx512Bf16>()) {
-    add_pairs("avx512_bf16", pairs->by_dots, 2, has_fast_pair_dots());
+  if (const auto* bfloat16 = extended_routines<BFloat16Microkernels, Avx512Bf16>()) {
+    add_bfloat16("avx512_bf16", bfloat16->dot, 2, has_fast_bfloat16_dots());
   }
-  if (const auto* pairs = extended_routines<BFloat16Microkernels, NeonBf16>()) {
-    add_pairs("neon_bfmmla", pairs->by_squares, 4, true);
-    add_pairs("neon_bfdot", pairs->by_dots, 2, true);
+  if (const auto* bfloat16 = extended_routines<BFloat16Microkernels, NeonBf16>()) {
+    add_bfloat16("neon_bfmmla", bfloat16->mmla, 4, true);
+    add_bfloat16("neon_bfdot", bfloat16->dot, 2, true);
   }
   all.push_back({"float32", [](const Product&) { return true; }, float_rows(), float_panels(width),
                  floats.multiply, float_blocking});
@@ -153,7 +155,7 @@ const Microkernel* bfloat16_microkernel() {
   return std::string_view(kernel.name) == "float32" ? nullptr : &kernel;
 }
 
-bool has_fast_bfloat16_products() { return is_in_use(Amx) || has_fast_pair_dots(); }
+bool has_fast_bfloat16_products() { return is_in_use(Amx) || has_fast_bfloat16_dots(); }
 
 void force_microkernel(std::string_view name) { forced_name() = checked_name(name); }
 

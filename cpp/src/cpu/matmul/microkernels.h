@@ -10,9 +10,9 @@ namespace plait::cpu {
 
 /// How a product is cut to suit a microkernel and the caches.
 struct Blocking {
-  std::int64_t row_unit;     ///< Whole tiles, and more rows than a GEMV takes.
-  std::int64_t band_rows;    ///< The most rows that share one packing of the right factor.
-  std::int64_t block_depth;  ///< The most steps that are packed at a time.
+  std::int64_t row_unit;     ///< A multiple of BLIS's MR, and more rows than a GEMV takes.
+  std::int64_t block_rows;   ///< MC: the most rows that share one packing of the right operand.
+  std::int64_t block_depth;  ///< KC: the most of the depth that is packed at a time.
   std::int64_t depth_unit;
   std::int64_t gemv_rows;  ///< With so few rows, dense weights are better left unpacked.
 };
@@ -24,23 +24,25 @@ struct Microkernel {
   PackerHandle right;
   MultiplyBlock* multiply;
   Blocking blocking;
-  /// If not, it is used only when it is asked for by name.
+  /// One that is no default is used only when it is asked for by name.
   bool is_default = true;
   /// Whether it takes float16 and float32 exactly, as sums of bfloat16 terms.
   bool splits = false;
-  /// If there are these two, each thread calls them around its work.
+  /// Optional. Each thread calls these before and after its work.
   void (*enter)() = nullptr;
   void (*leave)() = nullptr;
 };
 
-/// The one that PLAIT_MICROKERNEL names, if it takes the product, and otherwise the first default
-/// that does. Only dtypes, formats and the depth count, and which way the right factor lies.
+/// The microkernel that PLAIT_MICROKERNEL names, if it takes the product, and otherwise the first
+/// default that does. The choice depends only on dtypes, formats, the depth and the right operand's
+/// layout.
 const Microkernel& microkernel_for(const Product& product);
 
-/// The one for bfloat16 factors whose left one is packed as rows, or null if that is float32's.
+/// The microkernel for bfloat16 operands that packs the left one as rows. Null if the float32
+/// microkernel would get them.
 const Microkernel* bfloat16_microkernel();
 
-/// Whether `bfloat16_microkernel` is known to outrun float32's, as none on Arm is.
+/// Whether `bfloat16_microkernel` is known to be faster than float32. None on Arm is known to be.
 bool has_fast_bfloat16_products();
 
 /// For tests: replaces PLAIT_MICROKERNEL, for the kernels that are prepared from now on.

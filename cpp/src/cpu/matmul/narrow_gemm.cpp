@@ -16,13 +16,13 @@ Product transposed(const Product& piece, std::byte* sums) {
 }
 
 /// The scratch holds the transposed result, then the result, and then the wide product's scratch.
-class NarrowMultiplier final : public Multiplier {
+class NarrowGemm final : public Gemm {
  public:
-  explicit NarrowMultiplier(const Product& largest)
-      : wide_(make_gemm_multiplier(microkernel_for(transposed(largest, nullptr)),
-                                   transposed(largest, nullptr))),
+  explicit NarrowGemm(const Product& largest)
+      : wide_(make_blocked_gemm(microkernel_for(transposed(largest, nullptr)),
+                                transposed(largest, nullptr))),
         transposed_floats_(largest.columns * padded(largest.rows)),
-        own_bytes_((transposed_floats_ + largest.rows * line_floats) * sizeof(float)) {}
+        own_bytes_((transposed_floats_ + largest.rows * cache_line_floats) * sizeof(float)) {}
 
   const char* name() const override { return wide_->name(); }
   std::size_t scratch_bytes() const override { return own_bytes_ + wide_->scratch_bytes(); }
@@ -32,21 +32,21 @@ class NarrowMultiplier final : public Multiplier {
     wide_->multiply({wide}, nullptr, scratch + own_bytes_);
     const Matrix sums = {scratch, Dtype::Float32, sizeof(float), {1, nullptr}, wide.result.rows};
     float* const rows = reinterpret_cast<float*>(scratch) + transposed_floats_;
-    packing_.pack(sums, piece.rows, piece.columns, {rows, line_floats, 0});
-    packing_.unpack({rows, line_floats}, piece.rows, piece.columns, piece.result);
+    packing_.pack(sums, piece.rows, piece.columns, {rows, cache_line_floats, 0});
+    packing_.unpack({rows, cache_line_floats}, piece.rows, piece.columns, piece.result);
   }
 
  private:
   const PackingRoutines& packing_ = routines<PackingRoutines>();
-  std::unique_ptr<Multiplier> wide_;
+  std::unique_ptr<Gemm> wide_;
   std::int64_t transposed_floats_;
   std::size_t own_bytes_;
 };
 
 }  // namespace
 
-std::unique_ptr<Multiplier> make_narrow_multiplier(const Product& largest) {
-  return std::make_unique<NarrowMultiplier>(largest);
+std::unique_ptr<Gemm> make_narrow_gemm(const Product& largest) {
+  return std::make_unique<NarrowGemm>(largest);
 }
 
 }  // namespace plait::cpu

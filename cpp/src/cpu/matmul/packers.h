@@ -1,4 +1,4 @@
-// Copying a factor into the form that a microkernel reads.
+// Packing: copying an operand into the layout that a microkernel reads.
 #pragma once
 
 #include <cstddef>
@@ -11,19 +11,19 @@
 
 namespace plait::cpu {
 
-/// Either factor of a product, as lines along the depth.
-struct Factor {
-  Matrix lines;  ///< A row for each line.
+/// Either operand of a product, as `count` lines: the left one's rows, or the right one's columns.
+struct GemmOperand {
+  Matrix matrix;  ///< A row for each line.
   std::int64_t count;
   std::int64_t depth;
-  std::optional<Groups> groups{};  ///< With these, `lines` holds words.
-  int group_size = 0;              ///< Of the product, whichever factor this is.
-  int terms = 1;                   ///< How many bfloat16 values an element becomes.
+  std::optional<QuantizationGroups> groups{};  ///< With these, `matrix` holds packed codes.
+  int group_size = 0;                          ///< Of the product, whichever operand this is.
+  int terms = 1;                               ///< How many bfloat16 values an element becomes.
 
-  Factor part(std::int64_t line, std::int64_t step, std::int64_t new_count,
-              std::int64_t new_depth) const {
-    if (!groups) return {lines.from(line, step), new_count, new_depth, {}, group_size, terms};
-    return {groups->words_from(lines, line, step),
+  GemmOperand part(std::int64_t line, std::int64_t step, std::int64_t new_count,
+                   std::int64_t new_depth) const {
+    if (!groups) return {matrix.from(line, step), new_count, new_depth, {}, group_size, terms};
+    return {groups->words_from(matrix, line, step),
             new_count,
             new_depth,
             groups->from(line, step),
@@ -38,46 +38,46 @@ class Packer {
   explicit Packer(std::int64_t line_unit) : line_unit_(line_unit) {}
   virtual ~Packer() = default;
 
-  virtual std::int64_t line_bytes(const Factor& factor) const = 0;
-  /// Whether the microkernel can read the factor where it lies.
-  virtual bool is_packed_already(const Factor& /*factor*/) const { return false; }
+  virtual std::int64_t line_bytes(const GemmOperand& operand) const = 0;
+  /// Whether the microkernel can read the operand where it lies.
+  virtual bool is_packed_already(const GemmOperand& /*operand*/) const { return false; }
 
   std::int64_t line_unit() const { return line_unit_; }
-  std::int64_t bytes(const Factor& factor) const {
-    return whole_cache_lines(round_up(factor.count, line_unit_) * line_bytes(factor));
+  std::int64_t bytes(const GemmOperand& operand) const {
+    return whole_cache_lines(round_up(operand.count, line_unit_) * line_bytes(operand));
   }
 
-  PackedLines pack(const Factor& factor, std::byte* packed) const {
-    write(factor, packed);
-    return view(factor, packed);
+  PackedOperand pack(const GemmOperand& operand, std::byte* packed) const {
+    write(operand, packed);
+    return view(operand, packed);
   }
-  /// What `pack` gave.
-  PackedLines view(const Factor& factor, const std::byte* packed) const {
-    return {packed, {line_bytes(factor), nullptr}, 1, factor.terms};
+  /// Describes memory that `pack` has already written.
+  PackedOperand view(const GemmOperand& operand, const std::byte* packed) const {
+    return {packed, {line_bytes(operand), nullptr}, 1, operand.terms};
   }
 
  private:
-  virtual void write(const Factor& factor, std::byte* packed) const = 0;
+  virtual void write(const GemmOperand& operand, std::byte* packed) const = 0;
 
   std::int64_t line_unit_;
 };
 
-inline PackedLines in_place(const Factor& factor) {
-  return {factor.lines.origin, factor.lines.rows, factor.lines.element_bytes};
+inline PackedOperand in_place(const GemmOperand& operand) {
+  return {operand.matrix.origin, operand.matrix.rows, operand.matrix.element_bytes};
 }
 
 using PackerHandle = std::shared_ptr<const Packer>;
 
 /// What a microkernel reads at once. Lines are padded with anything, and steps with zeros.
-struct Granule {
+struct PackingUnit {
   std::int64_t lines;
   std::int64_t steps;
 };
 
 PackerHandle float_rows();
 PackerHandle float_panels(std::int64_t width);
-PackerHandle pair_rows(Granule granule);
-PackerHandle pair_panels(std::int64_t width, Granule granule);
+PackerHandle bfloat16_rows(PackingUnit unit);
+PackerHandle bfloat16_panels(std::int64_t width, PackingUnit unit);
 
 enum class Integers : std::uint8_t { Int16, Int8 };
 
@@ -85,11 +85,12 @@ PackerHandle integer_rows(Integers integers, std::int64_t line_unit);
 PackerHandle integer_panels(Integers integers, std::int64_t width, std::int64_t line_unit);
 
 /// The floats of a cache line. They are also a whole number of vectors, in every instruction set.
-inline constexpr std::int64_t line_floats = 16;
+inline constexpr std::int64_t cache_line_floats = 16;
 
-/// The stride for rows of scratch. A spare line keeps them from competing for one set of the cache.
+/// The stride for rows of scratch. A spare cache line keeps them from competing for one set of the
+/// cache.
 constexpr std::int64_t padded(std::int64_t floats) {
-  return round_up(floats, line_floats) + line_floats;
+  return round_up(floats, cache_line_floats) + cache_line_floats;
 }
 
 }  // namespace plait::cpu

@@ -30,12 +30,12 @@ T add(T left, T right) {
   return static_cast<T>(left + right);
 }
 
-// A panel of the right factor fits the first-level cache, and a row of its sums the registers.
+// A panel of the right operand fits the L1 cache, and a row of its sums the registers.
 constexpr std::int64_t panel_width = 8;
 constexpr std::int64_t panel_depth = 128;
 
 template <class T>
-class PlainMultiplier final : public Multiplier {
+class PlainGemm final : public Gemm {
  public:
   const char* name() const override { return "plain"; }
   std::size_t scratch_bytes() const override { return panel_depth * sizeof(Row); }
@@ -55,7 +55,7 @@ class PlainMultiplier final : public Multiplier {
  private:
   using Row = T[panel_width];
 
-  /// The part of the right factor that a panel holds.
+  /// The part of the right operand that a panel holds.
   struct Window {
     std::int64_t first_step;
     std::int64_t depth;
@@ -96,15 +96,15 @@ class PlainMultiplier final : public Multiplier {
 
 }  // namespace
 
-std::unique_ptr<Multiplier> make_plain_multiplier(Dtype dtype) {
-  if (dtype == Dtype::Float32) return std::make_unique<PlainMultiplier<float>>();
-  if (dtype == Dtype::Float64) return std::make_unique<PlainMultiplier<double>>();
-  if (is_complex(dtype)) return std::make_unique<PlainMultiplier<std::complex<float>>>();
+std::unique_ptr<Gemm> make_plain_gemm(Dtype dtype) {
+  if (dtype == Dtype::Float32) return std::make_unique<PlainGemm<float>>();
+  if (dtype == Dtype::Float64) return std::make_unique<PlainGemm<double>>();
+  if (is_complex(dtype)) return std::make_unique<PlainGemm<std::complex<float>>>();
   switch (size_of(dtype)) {
-    case 1: return std::make_unique<PlainMultiplier<std::uint8_t>>();
-    case 2: return std::make_unique<PlainMultiplier<std::uint16_t>>();
-    case 4: return std::make_unique<PlainMultiplier<std::uint32_t>>();
-    default: return std::make_unique<PlainMultiplier<std::uint64_t>>();
+    case 1: return std::make_unique<PlainGemm<std::uint8_t>>();
+    case 2: return std::make_unique<PlainGemm<std::uint16_t>>();
+    case 4: return std::make_unique<PlainGemm<std::uint32_t>>();
+    default: return std::make_unique<PlainGemm<std::uint64_t>>();
   }
 }
 

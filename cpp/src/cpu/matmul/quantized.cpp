@@ -8,14 +8,14 @@ namespace plait::cpu {
 namespace {
 
 /// Without ids, matrix r of x meets matrix r of the weights.
-struct QuantizedForm {
+struct QuantizedProblem {
   Product product;
   Weights weights;
   std::int64_t count;
   std::int64_t left_stride;
 };
 
-QuantizedForm form_of(const KernelLayouts& layouts, const Weights& weights) {
+QuantizedProblem problem_of(const KernelLayouts& layouts, const Weights& weights) {
   const Layout x = with_safe_strides(layouts.inputs[0]);
   const Layout& result = layouts.outputs[0];
   Product product = {{x.shape[1], result.shape[2], x.shape[2]},
@@ -33,23 +33,23 @@ QuantizedForm form_of(const KernelLayouts& layouts, const Weights& weights) {
 
 class QuantizedProducts final : public ProductList {
  public:
-  QuantizedProducts(const QuantizedForm& form, const KernelArguments& arguments)
-      : form_(form), arguments_(arguments) {}
+  QuantizedProducts(const QuantizedProblem& problem, const KernelArguments& arguments)
+      : problem_(problem), arguments_(arguments) {}
 
-  std::int64_t size() const override { return form_.count; }
+  std::int64_t size() const override { return problem_.count; }
   std::int64_t cost_before(std::int64_t index) const override { return index; }
 
   Product at(std::int64_t index) const override {
-    Product product = form_.product;
-    product.left = product.left.placed_at(arguments_.inputs[0], index * form_.left_stride);
-    form_.weights.place(product, arguments_, index);
+    Product product = problem_.product;
+    product.left = product.left.placed_at(arguments_.inputs[0], index * problem_.left_stride);
+    problem_.weights.place(product, arguments_, index);
     product.result =
         product.result.placed_at(arguments_.outputs[0], index * product.rows * product.columns);
     return product;
   }
 
  private:
-  const QuantizedForm& form_;
+  const QuantizedProblem& problem_;
   const KernelArguments& arguments_;
 };
 
@@ -58,9 +58,9 @@ class QuantizedProducts final : public ProductList {
 std::unique_ptr<Kernel> prepare(const QuantizedMM& spec, const KernelLayouts& layouts) {
   const Weights weights(layouts, spec);
   if (layouts.inputs.size() > weights.end()) return prepare_gathered(layouts, weights);
-  const QuantizedForm form = form_of(layouts, weights);
-  return std::make_unique<ScheduledKernel<QuantizedForm, QuantizedProducts>>(
-      form, Scheduler(form.product, form.product, form.count, form.count == 1));
+  const QuantizedProblem problem = problem_of(layouts, weights);
+  return std::make_unique<ScheduledKernel<QuantizedProblem, QuantizedProducts>>(
+      problem, Scheduler(problem.product, problem.product, problem.count, problem.count == 1));
 }
 
 }  // namespace plait::cpu

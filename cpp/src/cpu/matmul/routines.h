@@ -1,6 +1,7 @@
-// The leaf routines of the products, of which each instruction set has a copy.
+// The packing routines, microkernels and GEMVs, of which each instruction set has a copy.
 //
-// A *line* of a factor runs along the depth: it is a row of the left one or a column of the right.
+// A *line* of an operand runs along the depth: it is a row of the left one or a column of the
+// right. A *step* is one position along the depth.
 #pragma once
 
 #include <cstddef>
@@ -45,16 +46,16 @@ struct PackingRoutines {
 
 struct DequantizeRoutines {
   /// Dequantizes into panels. `rows` and `columns` count weights, and cover whole groups.
-  void (*pack)(const Matrix& words, const Groups& groups, std::int64_t rows, std::int64_t columns,
-               const Panels& panels);
+  void (*pack)(const Matrix& words, const QuantizationGroups& groups, std::int64_t rows,
+               std::int64_t columns, const Panels& panels);
 };
 
 /// Lines that are to become pairs of bfloat16 values.
 ///
 /// A float32 value is exactly the sum of three bfloat16 *terms*, and a float16 value of two. The
 /// last term that is asked for is rounded, and those before it are truncated.
-struct PairSource {
-  Matrix lines;  ///< A row for each line. At most one of its axes has offsets.
+struct BFloat16Source {
+  Matrix matrix;  ///< A row for each line. At most one of its axes has offsets.
   std::int64_t count;
   std::int64_t depth;
   std::int64_t words;  ///< To write for each line. Those past the depth are zero.
@@ -62,22 +63,23 @@ struct PairSource {
   int terms = 1;
 };
 
-struct PairPackingRoutines {
+struct BFloat16PackingRoutines {
   /// Each line becomes a row, which has room for a whole number of vectors.
-  void (*pack_rows)(const PairSource& source, Rows<Word> rows);
+  void (*pack_rows)(const BFloat16Source& source, Rows<Word> rows);
   /// Each line becomes a column.
-  void (*pack_panels)(const PairSource& source, const WordPanels& panels);
+  void (*pack_panels)(const BFloat16Source& source, const WordPanels& panels);
 };
 
 /// For products with affine weights in integers. Along its line, each group is its integers and
-/// then two floats: for x its step and its sum, and for the weights their scale and their bias.
+/// then two floats: for x its quantization step and its sum, and for the weights their scale and
+/// their bias.
 struct IntegerPackingRoutines {
-  /// Rounds rows of x to 16-bit multiples of a step. `in_bytes` writes the high bytes of a group
-  /// and then its low bytes, both signed.
+  /// Rounds rows of x to 16-bit multiples of a quantization step. `in_bytes` writes the high bytes
+  /// of a group and then its low bytes, both signed.
   void (*pack_rows)(const Matrix& x, std::int64_t rows, std::int64_t depth, int group_size,
                     bool in_bytes, Rows<Word> packed);
   /// Writes codes that run down the columns as 16-bit integers, or as signed bytes.
-  void (*pack_panels)(const Matrix& words, const Groups& groups, std::int64_t depth,
+  void (*pack_panels)(const Matrix& words, const QuantizationGroups& groups, std::int64_t depth,
                       std::int64_t columns, bool in_bytes, const WordPanels& packed);
 };
 
@@ -92,17 +94,17 @@ struct Runs {
 };
 
 /// What to bring into the cache during a product, in this order.
-struct Upcoming {
+struct PrefetchTargets {
   Runs right;
   Runs left;
 };
 
-/// A factor as a microkernel reads it: rows, or panels, each of which starts at its first line.
-struct PackedLines {
+/// An operand as a microkernel reads it: rows, or panels, each of which starts at its first line.
+struct PackedOperand {
   const std::byte* data;
   MatrixAxis lines;
-  std::int64_t unit_bytes = 1;  ///< What the axis counts.
-  int terms = 1;                ///< They follow one another along each line.
+  std::int64_t unit_bytes = 1;  ///< The bytes in one unit of the axis's offsets.
+  int terms = 1;                ///< The bfloat16 terms follow one another along each line.
 
   template <class Element>
   [[gnu::always_inline]] const Element* line(std::int64_t index) const {
@@ -112,17 +114,17 @@ struct PackedLines {
 
 /// sums = left x right, or sums += left x right.
 struct BlockProduct : Extents {
-  PackedLines left;
-  PackedLines right;
+  PackedOperand left;
+  PackedOperand right;
   SumRows sums;  ///< Each row has room for a whole number of vectors.
   bool accumulates;
   int group_size = 0;
-  Upcoming upcoming{};
+  PrefetchTargets prefetch{};
 };
 
 using MultiplyBlock = void(const BlockProduct& product);
 
-// The microkernels that keep their sums in vector registers take their left factor as rows, and
+// The microkernels that keep their sums in vector registers take their left operand as rows, and
 // their right one as panels of `panel_width`.
 
 struct FloatMicrokernel {
@@ -132,8 +134,8 @@ struct FloatMicrokernel {
 };
 
 struct BFloat16Microkernels {
-  MultiplyBlock* by_dots;
-  MultiplyBlock* by_squares;  ///< Only on Arm.
+  MultiplyBlock* dot;
+  MultiplyBlock* mmla;  ///< Only on Arm.
 };
 
 struct IntegerMicrokernel {
@@ -143,16 +145,16 @@ struct IntegerMicrokernel {
 /// They read 32 lines at a time, and 32 steps of bfloat16. Their panels have 16 lines.
 struct AmxMicrokernels {
   MultiplyBlock* bfloat16;
-  /// Takes the left factor as panels and the right one as rows, as a linear layer's weights lie.
+  /// Takes the left operand as panels and the right one as rows, as a linear layer's weights lie.
   MultiplyBlock* bfloat16_transposed;
   /// For groups of at least 64.
-  MultiplyBlock* bytes;
+  MultiplyBlock* int8;
   /// A thread calls these before and after it multiplies.
   void (*configure)();
   void (*release)();
 };
 
-/// A product of so few rows that the right factor is read once, where it lies, and never packed.
+/// A product of so few rows that the right operand is read once, where it lies, and never packed.
 struct GemvProduct : Extents {
   FloatRows left;
   SumRows sums;  ///< Each row has room for a whole number of vectors.
@@ -161,11 +163,11 @@ struct GemvProduct : Extents {
 
 inline constexpr int most_gemv_rows = 11;
 
-/// A GEMV reads its right factor again for every so many rows.
+/// A GEMV reads its right operand again for every so many rows.
 inline constexpr int rows_per_pass = 4;
 
 struct GemvRoutines {
-  /// For a right factor with contiguous columns, or one with contiguous rows and a single pass.
+  /// For a right operand with contiguous columns, or one with contiguous rows and a single pass.
   void (*multiply)(const GemvProduct& product, const Matrix& right);
   /// sums[i] += the dot product of row i of `left` and row i of `right`.
   void (*add_row_dots)(FloatRows left, FloatRows right, std::int64_t rows, std::int64_t depth,
@@ -178,8 +180,8 @@ struct GemvRoutines {
 struct QuantizedGemvRoutines {
   std::int64_t (*most_rows)(const QuantizedFormat& format);  ///< At most `most_gemv_rows`.
   /// `scratch` has `encoded_row_floats` for each row.
-  void (*multiply)(const GemvProduct& product, const Matrix& words, const Groups& groups,
-                   float* scratch);
+  void (*multiply)(const GemvProduct& product, const Matrix& words,
+                   const QuantizationGroups& groups, float* scratch);
 };
 
 /// A row's elements, padded to the 256 codes that a vector may hold, and a sum for each group.

@@ -1,4 +1,4 @@
-// Cutting products into pieces, and handing stretches of them to the threads.
+// Cutting products into pieces, and handing ranges of them to the threads.
 #include "cpu/matmul/scheduler.h"
 
 #include <algorithm>
@@ -15,12 +15,12 @@ namespace {
 
 // Columns are cut at multiples of whole tiles, or for a GEMV of whole vectors.
 constexpr std::int64_t gemm_column_unit = lines_packed_together;
-constexpr std::int64_t gemv_column_unit = line_floats;
+constexpr std::int64_t gemv_column_unit = cache_line_floats;
 
 /// With fewer cells, the threads would finish far apart.
 constexpr std::int64_t cells_per_thread = 8;
 
-/// The most that is set aside to share a factor, where that is not needed to keep threads busy.
+/// The most that is set aside to share an operand, where that is not needed to keep threads busy.
 constexpr std::int64_t shared_bytes_per_thread = 4 << 20;
 
 /// Up to this many multiplications, plain loops beat the setting up of tiles.
@@ -53,9 +53,9 @@ std::int64_t product_at(const ProductList& products, double cost) {
   return candidates.begin;
 }
 
-/// One task's part of the line. It holds each piece back until the next is known, so that the next
-/// can be prefetched.
-struct Stretch {
+/// One task's range of the products. It holds each piece back until the next is known, so that the
+/// next can be prefetched.
+struct Task {
   void run(double from, double to) {
     std::int64_t index = product_at(products, from);
     for (auto start = static_cast<double>(products.cost_before(index)); start < to; ++index) {
@@ -64,10 +64,10 @@ struct Stretch {
       if (cost > 0) take_product(index, cost, (from - start) / cost, (to - start) / cost);
       start = end;
     }
-    if (held) multiplier.multiply(*held, nullptr, scratch);
+    if (held) gemm.multiply(*held, nullptr, scratch);
   }
 
-  /// Takes the cells between two fractions of the product, band by band.
+  /// Takes the cells between two fractions of the product, row block by row block.
   void take_product(std::int64_t index, double cost, double from, double to) {
     const Product product = products.at(index);
     const Grid grid(product, units);
@@ -77,16 +77,17 @@ struct Stretch {
     };
     const Range cells = {cell_at(from), cell_at(to)};
     const std::int64_t width = grid.column_units();
-    for (std::int64_t band = cells.begin / width; band * width < cells.end; ++band) {
-      const Product rows =
-          grid.bands() == 1 ? product : part_of(product, grid.rows_of(band), {0, product.columns});
-      const std::byte* const left = shared.left(index, band);
-      Range covered = {std::max<std::int64_t>(cells.begin - band * width, 0),
-                       std::min(cells.end - band * width, width)};
-      // A band that each task would pack again goes whole to the task that has its first cell.
+    for (std::int64_t row_block = cells.begin / width; row_block * width < cells.end; ++row_block) {
+      const Product rows = grid.row_blocks() == 1
+                               ? product
+                               : part_of(product, grid.rows_of(row_block), {0, product.columns});
+      const std::byte* const left = shared.left(index, row_block);
+      Range covered = {std::max<std::int64_t>(cells.begin - row_block * width, 0),
+                       std::min(cells.end - row_block * width, width)};
+      // A row block that each task would pack again goes whole to the task that has its first cell.
       if (covered.size() < width && left == nullptr &&
-          cost <= largest_whole_band * static_cast<double>(grid.bands()) &&
-          multiplier.packed_bytes(rows, Side::Left) > 0) {
+          cost <= largest_whole_block * static_cast<double>(grid.row_blocks()) &&
+          gemm.packed_bytes(rows, Side::Left) > 0) {
         covered = {0, covered.begin == 0 && covered.end > 0 ? width : 0};
       }
       const std::int64_t pieces = grid.pieces_in(covered.size());
@@ -101,15 +102,15 @@ struct Stretch {
 
   void take(const Piece& piece) {
     if (piece.depth == 0) return write_zeros(piece);
-    if (held) multiplier.multiply(*held, &piece, scratch);
+    if (held) gemm.multiply(*held, &piece, scratch);
     held = piece;
   }
 
   const ProductList& products;
   const GridUnits& units;
-  const Multiplier& multiplier;
+  const Gemm& gemm;
   const SharedPacking& shared;
-  double largest_whole_band;  ///< By cost.
+  double largest_whole_block;  ///< By cost.
   std::byte* scratch;
   std::optional<Piece> held{};
 };
@@ -135,7 +136,7 @@ double nanoseconds_for(const Extents& extents, const Product& kind) {
 /// Whether half of each vector would be idle, for long enough to repay transposing the result.
 bool is_narrow(const Product& largest) {
   const std::int64_t lanes = routines<FloatMicrokernel>().lanes;
-  return !largest.groups && 2 * largest.columns <= line_floats && largest.rows >= lanes &&
+  return !largest.groups && 2 * largest.columns <= cache_line_floats && largest.rows >= lanes &&
          largest.depth >= 64;
 }
 
@@ -144,11 +145,12 @@ Product resized(Product product, const Extents& size) {
   return product;
 }
 
-Product first_band(const Product& product, const Grid& grid) {
-  return resized(product, {divide_up(product.rows, grid.bands()), product.columns, product.depth});
+Product first_row_block(const Product& product, const Grid& grid) {
+  return resized(product,
+                 {divide_up(product.rows, grid.row_blocks()), product.columns, product.depth});
 }
 
-std::vector<double> shrinking_cuts(int threads, double nanoseconds) {
+std::vector<double> guided_cuts(int threads, double nanoseconds) {
   std::vector<double> cuts = {0};
   const double shortest = std::max(shortest_task_nanoseconds / nanoseconds, 1.0 / (32 * threads));
   while (threads > 1 && 1 - cuts.back() >= 2 * shortest) {
@@ -162,31 +164,32 @@ std::vector<double> shrinking_cuts(int threads, double nanoseconds) {
 
 Scheduler::Scheduler(const Product& largest, const Extents& typical_size, std::int64_t count,
                      bool is_single) {
-  choose_multiplier(largest);
+  choose_gemm(largest);
   const Product typical = resized(largest, typical_size);
   const double nanoseconds = static_cast<double>(count) * nanoseconds_for(typical, largest);
   threads_ = threads_for(nanoseconds);
-  const int cut_for = multiplier_->depends_on_cuts() ? nominal_threads : threads_;
-  cuts_ = shrinking_cuts(cut_for, nanoseconds);
-  if (cuts_.size() > 2) narrow_bands(typical, count, is_single, cut_for);
+  const int cut_for = gemm_->depends_on_cuts() ? nominal_threads : threads_;
+  cuts_ = guided_cuts(cut_for, nanoseconds);
+  if (cuts_.size() > 2) shorten_row_blocks(typical, count, is_single, cut_for);
   share_left(typical, count);
 
   const Grid grid(typical, units_);
   division_.pieces = std::min<std::int64_t>(count * grid.cells(), std::ssize(cuts_) - 1);
   division_.nanoseconds = nanoseconds;
-  division_.microkernel = multiplier_->name();
+  division_.microkernel = gemm_->name();
   division_.packed_bytes +=
-      room_.right_bytes > 0 ? room_.right_bytes
-                            : count * grid.bands() *
-                                  multiplier_->packed_bytes(first_band(typical, grid), Side::Right);
+      shared_size_.right_bytes > 0
+          ? shared_size_.right_bytes
+          : count * grid.row_blocks() *
+                gemm_->packed_bytes(first_row_block(typical, grid), Side::Right);
 }
 
-void Scheduler::choose_multiplier(Product largest) {
+void Scheduler::choose_gemm(Product largest) {
   const Microkernel& kernel = microkernel_for(largest);
   const auto& groups = largest.groups;
   const std::int64_t group = groups && !groups->run_down_columns ? groups->format.group_size : 1;
   const bool is_gemv = Gemv(largest, kernel.blocking.gemv_rows).takes(largest);
-  units_ = {kernel.blocking.row_unit, kernel.blocking.band_rows,
+  units_ = {kernel.blocking.row_unit, kernel.blocking.block_rows,
             std::max(group, is_gemv ? gemv_column_unit : gemm_column_unit)};
 
   const Dtype result = largest.result.dtype;
@@ -195,63 +198,64 @@ void Scheduler::choose_multiplier(Product largest) {
   const bool is_plain =
       !sums_in_float(result) || (is_all_float32 && volume_of(largest) <= tiny_volume);
   largest = resized(largest, Grid(largest, units_).largest_piece());
-  multiplier_ = is_plain ? make_plain_multiplier(result)
-                : is_all_float32 && system_sgemm() != nullptr
-                    ? make_blas_multiplier(system_sgemm(), largest)
-                : is_narrow(largest) ? make_narrow_multiplier(largest)
-                                     : make_gemm_multiplier(kernel, largest);
+  gemm_ = is_plain                                      ? make_plain_gemm(result)
+          : is_all_float32 && system_sgemm() != nullptr ? make_blas_gemm(system_sgemm(), largest)
+          : is_narrow(largest)                          ? make_narrow_gemm(largest)
+                                                        : make_blocked_gemm(kernel, largest);
 }
 
-/// Makes more bands if there are too few cells. Each band packs the right factor again, unless that
-/// is shared, so it must be worth it.
-void Scheduler::narrow_bands(const Product& typical, std::int64_t count, bool is_single,
-                             int threads) {
+/// Makes more row blocks if there are too few cells. Each packs the right operand again unless that
+/// is shared, so without sharing it makes only enough for a cell on each thread.
+void Scheduler::shorten_row_blocks(const Product& typical, std::int64_t count, bool is_single,
+                                   int threads) {
   const Grid grid(typical, units_);
   std::int64_t wanted_cells = cells_per_thread * threads;
   if (count * grid.cells() >= wanted_cells || typical.rows < 2 * units_.rows) return;
-  const std::int64_t right_bytes = multiplier_->packed_bytes(typical, Side::Right);
+  const std::int64_t right_bytes = gemm_->packed_bytes(typical, Side::Right);
   if (is_single && right_bytes <= threads * shared_bytes_per_thread) {
-    room_.right_bytes = right_bytes;
+    shared_size_.right_bytes = right_bytes;
   } else if (right_bytes > 0) {
     wanted_cells = threads;
   }
-  const std::int64_t bands = divide_up(wanted_cells, count * grid.column_units());
-  units_.band_rows =
-      std::min(units_.band_rows, round_up(divide_up(typical.rows, bands), units_.rows));
+  const std::int64_t row_blocks = divide_up(wanted_cells, count * grid.column_units());
+  units_.block_rows =
+      std::min(units_.block_rows, round_up(divide_up(typical.rows, row_blocks), units_.rows));
 }
 
-/// Two bands a thread are enough for the threads to finish together. Bands that make several pieces
-/// each gain from being shared anyway.
+/// Chooses how many row blocks are packed ahead and shared. Two for each thread are enough for the
+/// threads to finish together. More are shared if each makes several pieces, which would all pack
+/// it again.
 void Scheduler::share_left(const Product& typical, std::int64_t count) {
   const Grid grid(typical, units_);
-  const std::int64_t bands = count * grid.bands();
-  const std::int64_t band_bytes = multiplier_->packed_bytes(first_band(typical, grid), Side::Left);
+  const std::int64_t row_blocks = count * grid.row_blocks();
+  const std::int64_t row_block_bytes =
+      gemm_->packed_bytes(first_row_block(typical, grid), Side::Left);
   const std::int64_t pieces = grid.pieces_in(grid.column_units());
   std::int64_t shared = 0;
-  if (band_bytes > 0 && grid.column_units() > 1) {
+  if (row_block_bytes > 0 && grid.column_units() > 1) {
     if (threads_ > 1) shared = 2 * std::int64_t{threads_};
-    if (pieces > 1) shared = std::max(shared, threads_ * shared_bytes_per_thread / band_bytes);
-    shared = std::min(shared, bands);
+    if (pieces > 1) shared = std::max(shared, threads_ * shared_bytes_per_thread / row_block_bytes);
+    shared = std::min(shared, row_blocks);
   }
-  // Bands differ in size, by a unit of rows or by the whims of a router.
-  room_.bands = 2 * shared;
-  room_.left_bytes = whole_cache_lines(shared * (band_bytes + band_bytes / 4));
-  division_.packed_bytes = (shared + (bands - shared) * pieces) * band_bytes;
+  // Row blocks differ in size, by a unit of rows or because routing is uneven.
+  shared_size_.row_blocks = 2 * shared;
+  shared_size_.left_bytes = whole_cache_lines(shared * (row_block_bytes + row_block_bytes / 4));
+  division_.packed_bytes = (shared + (row_blocks - shared) * pieces) * row_block_bytes;
 }
 
 std::size_t Scheduler::workspace_bytes() const {
-  return room_.bytes() + static_cast<std::size_t>(threads_) * multiplier_->scratch_bytes();
+  return shared_size_.bytes() + static_cast<std::size_t>(threads_) * gemm_->scratch_bytes();
 }
 
 void Scheduler::run(const ProductList& products, std::byte* workspace) const {
-  const SharedPacking shared(products, units_, *multiplier_, room_, threads_, workspace);
+  const SharedPacking shared(products, units_, *gemm_, shared_size_, threads_, workspace);
   const auto cost = static_cast<double>(products.cost_before(products.size()));
   parallel_for(std::ssize(cuts_) - 1, threads_, [&](std::int64_t task, int thread) {
     const auto cut = cuts_.begin() + task;
-    std::byte* scratch =
-        workspace + room_.bytes() + static_cast<std::size_t>(thread) * multiplier_->scratch_bytes();
-    Stretch{products, units_, *multiplier_, shared, cost / (2 * threads_), scratch}.run(
-        cut[0] * cost, cut[1] * cost);
+    std::byte* scratch = workspace + shared_size_.bytes() +
+                         static_cast<std::size_t>(thread) * gemm_->scratch_bytes();
+    Task{products, units_, *gemm_, shared, cost / (2 * threads_), scratch}.run(cut[0] * cost,
+                                                                               cut[1] * cost);
   });
 }
 

@@ -13,10 +13,10 @@
 
 namespace plait::cpu {
 
-/// The products are laid end to end by cost, and each task takes one stretch of that line: many
+/// The products are laid end to end by cost, and each task takes one range of that cost: many
 /// small products, or some cells of a large one's grid. So neither idle experts nor a crowded one
-/// unbalance the threads. The stretches shrink towards the end, so that the threads finish
-/// together.
+/// unbalance the threads. The ranges shrink towards the end, as in guided scheduling, so that the
+/// threads finish together.
 class Scheduler {
  public:
   /// For about `count` products of the `typical` size, which have the dtypes of `largest` and do
@@ -28,14 +28,14 @@ class Scheduler {
   void run(const ProductList& products, std::byte* workspace) const;
 
  private:
-  void choose_multiplier(Product largest);
-  void narrow_bands(const Product& typical, std::int64_t count, bool is_single, int threads);
+  void choose_gemm(Product largest);
+  void shorten_row_blocks(const Product& typical, std::int64_t count, bool is_single, int threads);
   void share_left(const Product& typical, std::int64_t count);
 
   GridUnits units_;
-  std::unique_ptr<Multiplier> multiplier_;
+  std::unique_ptr<Gemm> gemm_;
   int threads_;
-  SharedRoom room_;
+  SharedPackingSize shared_size_;
   Division division_;
   /// Task i covers [cuts_[i], cuts_[i + 1]), as fractions of the whole cost.
   std::vector<double> cuts_;
@@ -43,11 +43,11 @@ class Scheduler {
 
 /// A kernel that runs the list `Products(form, arguments)`. That list may use the first
 /// `list_bytes` of the workspace, and the scheduler has the rest.
-template <class Form, class Products>
+template <class Problem, class Products>
 class ScheduledKernel final : public Kernel {
  public:
-  ScheduledKernel(Form form, Scheduler scheduler, std::size_t list_bytes = 0)
-      : form_(std::move(form)), scheduler_(std::move(scheduler)), list_bytes_(list_bytes) {}
+  ScheduledKernel(Problem problem, Scheduler scheduler, std::size_t list_bytes = 0)
+      : problem_(std::move(problem)), scheduler_(std::move(scheduler)), list_bytes_(list_bytes) {}
 
   std::size_t workspace_bytes() const override {
     return list_bytes_ + scheduler_.workspace_bytes();
@@ -55,11 +55,11 @@ class ScheduledKernel final : public Kernel {
   Division division() const override { return scheduler_.division(); }
 
   void run(const KernelArguments& arguments) const override {
-    scheduler_.run(Products(form_, arguments), arguments.workspace + list_bytes_);
+    scheduler_.run(Products(problem_, arguments), arguments.workspace + list_bytes_);
   }
 
  private:
-  Form form_;
+  Problem problem_;
   Scheduler scheduler_;
   std::size_t list_bytes_;
 };

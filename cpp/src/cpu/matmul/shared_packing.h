@@ -1,4 +1,4 @@
-// Packing once, for all threads, the factors that several of them will read.
+// Packing once, for all threads, the operands that several of them will read.
 #pragma once
 
 #include <cstddef>
@@ -8,39 +8,39 @@
 
 namespace plait::cpu {
 
-/// The room for shared factors in a kernel's workspace.
-struct SharedRoom {
-  std::int64_t bands = 0;
+/// How much of a kernel's workspace is set aside for shared operands.
+struct SharedPackingSize {
+  std::int64_t row_blocks = 0;
   std::int64_t left_bytes = 0;
-  std::int64_t right_bytes = 0;  ///< Only a list of one product shares its right factor.
+  std::int64_t right_bytes = 0;  ///< Only a list of one product shares its right operand.
 
   /// A whole number of cache lines.
   std::int64_t bytes() const;
 };
 
-/// The left factors of the last bands of a list, as many as there is room for. Tasks take whole
-/// bands until then, and pack each just before they use it, while it is warm.
+/// Packs the left operands of the last row blocks of a list, as many as fit. A task takes an
+/// earlier row block whole, and packs it just before use, so that it is still in the cache.
 class SharedPacking {
  public:
   /// Packs them, with up to so many threads.
-  SharedPacking(const ProductList& products, const GridUnits& units, const Multiplier& multiplier,
-                const SharedRoom& room, int threads, std::byte* memory);
+  SharedPacking(const ProductList& products, const GridUnits& units, const Gemm& gemm,
+                const SharedPackingSize& size, int threads, std::byte* memory);
 
-  /// Null if the band is not among them.
-  const std::byte* left(std::int64_t product, std::int64_t band) const;
+  /// Null if the row block is not among them.
+  const std::byte* left(std::int64_t product, std::int64_t row_block) const;
   const std::byte* right() const { return right_; }
 
   struct Entry {
     std::int64_t product;
-    std::int64_t band;
+    std::int64_t row_block;
     std::byte* data;
   };
 
  private:
-  void choose_bands(const ProductList& products, const GridUnits& units,
-                    const Multiplier& multiplier, const SharedRoom& room, std::byte* memory);
+  void choose_row_blocks(const ProductList& products, const GridUnits& units, const Gemm& gemm,
+                         const SharedPackingSize& size, std::byte* memory);
 
-  Entry* entries_;  ///< From the last band backwards.
+  Entry* entries_;  ///< From the last row block backwards.
   std::int64_t count_ = 0;
   std::byte* right_ = nullptr;
 };

@@ -1,4 +1,4 @@
-// A list of right factors, dense or quantized, among a kernel's inputs.
+// A list of right operands, dense or quantized, among a kernel's inputs.
 #pragma once
 
 #include <array>
@@ -18,8 +18,9 @@ class Weights {
   Weights(const KernelLayouts& layouts, const QuantizedMM& spec)
       : last_(spec.format.operand_count()),
         words_(describe(layouts, 1, spec.transposed)),
-        groups_(Groups{describe(layouts, 2, spec.transposed),
-                       describe(layouts, last_, spec.transposed), spec.format, spec.transposed}) {}
+        groups_(QuantizationGroups{describe(layouts, 2, spec.transposed),
+                                   describe(layouts, last_, spec.transposed), spec.format,
+                                   spec.transposed}) {}
 
   /// The position of the input that follows them.
   std::size_t end() const { return last_ + 1; }
@@ -27,13 +28,13 @@ class Weights {
   /// Whether all are the same matrix.
   bool is_broadcast() const { return strides_ == Steps{}; }
 
-  /// Gives the product a right factor that has no origin yet.
+  /// Gives the product a right operand that has no origin yet.
   void lay_out(Product& product) const {
     product.right = words_;
     product.groups = groups_;
   }
 
-  /// Points the right factor of such a product at one matrix.
+  /// Points the right operand of such a product at one matrix.
   void place(Product& product, const KernelArguments& arguments, std::int64_t index) const {
     const auto point = [&](Matrix& matrix, std::size_t input) {
       matrix.origin = arguments.inputs[input] + index * strides_[input] * matrix.element_bytes;
@@ -51,7 +52,7 @@ class Weights {
     const Layout layout = with_safe_strides(layouts.inputs[input]);
     strides_[input] = layout.strides[0];
     Matrix matrix = last_two_axes(layout);
-    // A line of one element is contiguous whatever its stride, as a row of one group's scales is.
+    // A row of one element, such as a single group's scale, is contiguous whatever its stride.
     if (layout.shape.back() == 1) matrix.columns.stride = 1;
     return transposed ? matrix.transposed() : matrix;
   }
@@ -59,7 +60,7 @@ class Weights {
   Steps strides_{};  ///< From one matrix to the next, for each input.
   std::size_t last_ = 1;
   Matrix words_;
-  std::optional<Groups> groups_;
+  std::optional<QuantizationGroups> groups_;
 };
 
 }  // namespace plait::cpu

@@ -1,4 +1,4 @@
-// Taking the steps of a schedule for one block.
+// The interpreter that executes the steps of a schedule for one block.
 #pragma once
 
 #include <cstddef>
@@ -26,12 +26,12 @@ class Machine {
         reinterpret_cast<std::byte*>(const_cast<std::uint64_t*>(schedule.constants.data()));
   }
 
-  /// To be set before steps are taken. Nothing is written through an input's address.
+  /// To be set before steps are executed. Nothing is written through an input's address.
   std::span<std::byte*> operands() const {
     return {bases_ + Schedule::first_operand, schedule_.operand_count};
   }
 
-  /// Takes a step for a block of `count` elements. One that loads or stores an operand which is
+  /// Executes a step for a block of `count` elements. One that loads or stores an operand which is
   /// not dense is left to `transfer(destination, source)`.
   template <class Transfer>
   void take(const Schedule::Step& step, std::int64_t count, const Transfer& transfer) const {

@@ -172,7 +172,7 @@ class Lowering {
     }
   }
 
-  /// Whether the value is a whole block, and another one each time.
+  /// Whether the value is neither uniform within a block nor the same for every block.
   bool varies(Value& value) {
     if (value.chain.length > 0) return true;
     const Slot& form = slot(working(value));
@@ -252,7 +252,8 @@ class Lowering {
                     nanoseconds_per_element(op, operand_dtype))};
   }
 
-  /// A whole block with the same elements, which a step makes anew for every block.
+  /// The slot itself if a step writes all of it for every block, and otherwise a copy that one
+  /// does.
   int own_block(int source) {
     const Slot original = slot(source);
     if (original.producer != none && !original.is_uniform && !original.is_invariant) return source;
@@ -260,7 +261,7 @@ class Lowering {
                     {source, source, source});
   }
 
-  /// Whether an input that could be this output's very memory is read after the step.
+  /// Whether an input that could alias this output is read after the step.
   bool may_overwrite_input(int output, int step) {
     for (int input = output_count_; input < operand_count_; ++input) {
       const Slot& candidate = slot(input);

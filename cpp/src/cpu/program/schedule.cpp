@@ -72,7 +72,7 @@ void hoist_invariant_steps(Schedule& schedule) {
   schedule.invariant_step_count = boundary - schedule.steps.begin();
 }
 
-/// Each step asks for a share of the next blocks that goes with the time that it takes.
+/// Each step prefetches a share of the next blocks, in proportion to the time that it takes.
 void plan_prefetching(Schedule& schedule, std::span<const BlockForm> operands,
                       std::int64_t block_length) {
   for (int operand = 0; operand < std::ssize(operands); ++operand) {

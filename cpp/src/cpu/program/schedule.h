@@ -16,8 +16,8 @@ struct BlockForm {
   Dtype dtype;
   bool is_dense;      ///< Each is row-major with no gaps.
   bool is_uniform;    ///< Each repeats one element.
-  bool is_invariant;  ///< Each is the start of the first.
-  bool is_streamed;   ///< The memory that follows a block is worth asking for.
+  bool is_invariant;  ///< All are the same, except that the last may be shorter.
+  bool is_streamed;   ///< The memory that follows a block is worth prefetching.
 };
 
 /// Smaller operands are likely to be in a cache, and then prefetching only costs time.
@@ -58,14 +58,14 @@ struct Schedule {
     /// These are a chain's, which starts from the first operand.
     int first_link = 0;
     int link_count = 0;
-    /// Which bytes of each stream to ask for first, in `whole_block`ths of a block.
+    /// Which bytes of each stream to prefetch before the step, in `whole_block`ths of a block.
     int prefetch_begin = 0;
     int prefetch_end = 0;
   };
   static constexpr int whole_block = 1024;
 
   /// Only the steps that touch an operand go to memory, which would sit idle during all others if
-  /// they did not ask for its next block.
+  /// they did not prefetch its next block.
   struct Stream {
     int base;
     std::int64_t block_bytes;

@@ -39,7 +39,8 @@ class Tiling {
   bool is_dense(int operand, std::int64_t size) const;
   /// Whether each block of the operand repeats one element.
   bool is_uniform(int operand) const;
-  /// Whether there are several blocks, and each shows the start of what the full first one does.
+  /// Whether there are several blocks, and all read the same elements of the operand, or a prefix
+  /// of them.
   bool is_invariant(int operand) const;
 
   struct Transfer {

@@ -28,7 +28,7 @@ enum Operand : std::uint8_t { Input, Output, FirstOfProgram };
 constexpr std::int64_t leaf_tiles = 32;
 /// With fewer groups than this, each is cut into parts that threads can share.
 constexpr std::int64_t wanted_tasks = 128;
-/// Shorter runs do not fill the vectors of a fold.
+/// Shorter runs do not fill the vectors of a horizontal reduction.
 constexpr std::int64_t shortest_fold = 8;
 /// Rows this wide repay a call each, so they are read where they lie.
 constexpr std::int64_t wide_row = 64;

@@ -74,7 +74,7 @@ void scale(float* floats, std::int64_t count, float factor) {
   for (std::int64_t index = 0; index < count; ++index) floats[index] *= factor;
 }
 
-// The sums of a product take three quarters of the registers, and leave the rest for the factors.
+// The sums of a product take three quarters of the registers, and leave the rest for the operands.
 constexpr int most_rows = 6;
 constexpr int most_vectors = register_count / 8;
 
@@ -85,15 +85,16 @@ void multiply_part(const TileProduct& product, std::int64_t first_row, std::int6
   const float* right = product.right.data + first_column;
   Floats sums[Rows][Vectors] = {};
   for (std::int64_t step = product.depth; step > 0; --step) {
-    Floats factors[Vectors];
+    Floats right_vectors[Vectors];
 #pragma GCC unroll 4
-    for (int vector = 0; vector < Vectors; ++vector) factors[vector] = load(right + vector * lanes);
+    for (int vector = 0; vector < Vectors; ++vector)
+      right_vectors[vector] = load(right + vector * lanes);
 #pragma GCC unroll 6
     for (int row = 0; row < Rows; ++row) {
       const Floats element = broadcast(left[row * row_stride]);
 #pragma GCC unroll 4
       for (int vector = 0; vector < Vectors; ++vector) {
-        sums[row][vector] = fma(element, factors[vector], sums[row][vector]);
+        sums[row][vector] = fma(element, right_vectors[vector], sums[row][vector]);
       }
     }
     left += product.left_depth_stride;
@@ -130,7 +131,7 @@ void multiply_columns(const TileProduct& product, std::int64_t column) {
 
 void multiply(const TileProduct& product) { multiply_columns<most_vectors>(product, 0); }
 
-/// Lane i is the sum of the lanes of vector i.
+/// Lane i of the result is the sum of the lanes of vector i.
 template <int Distance = lanes / 2>
 [[gnu::always_inline]] inline Floats sum_each(Floats (&vectors)[lanes]) {
 #pragma GCC unroll 8

@@ -5,20 +5,20 @@
 
 namespace plait::cpu::PLAIT_SIMD_NAMESPACE {
 
-// The functions whose names end in `squares` multiply matrices: each half of `a` is a row, each
+// The functions whose names start with `mmla` multiply matrices: each half of `a` is a row, each
 // half of `b` a column, and the sums are the 2 x 2 result, row by row.
 
 #if defined(__AVX512BF16__)
 /// Each lane of `a` and `b` holds two bfloat16 values. Subnormal numbers count as zero.
-inline Floats add_pair_products(Words a, Words b, Floats sums) {
+inline Floats dot_bfloat16(Words a, Words b, Floats sums) {
   return _mm512_dpbf16_ps(sums, bit_cast<__m512bh>(a), bit_cast<__m512bh>(b));
 }
 #elif defined(__ARM_FEATURE_BF16_VECTOR_ARITHMETIC)
-inline Floats add_pair_products(Words a, Words b, Floats sums) {
+inline Floats dot_bfloat16(Words a, Words b, Floats sums) {
   return vbfdotq_f32(sums, bit_cast<bfloat16x8_t>(a), bit_cast<bfloat16x8_t>(b));
 }
 
-inline Floats add_pair_squares(Words a, Words b, Floats sums) {
+inline Floats mmla_bfloat16(Words a, Words b, Floats sums) {
   return vbfmmlaq_f32(sums, bit_cast<bfloat16x8_t>(a), bit_cast<bfloat16x8_t>(b));
 }
 #endif
@@ -28,13 +28,13 @@ inline Floats add_pair_squares(Words a, Words b, Floats sums) {
 
 /// Each lane of `a` holds four unsigned bytes, none above `Largest`, and each of `b` signed ones.
 template <int Largest>
-Ints add_byte_products(Words a, Words b, Ints sums) {
+Ints dot_int8(Words a, Words b, Ints sums) {
   return bit_cast<Ints>(
       _mm512_dpbusd_epi32(bit_cast<__m512i>(sums), bit_cast<__m512i>(a), bit_cast<__m512i>(b)));
 }
 
 /// Each lane of `a` and `b` holds two signed 16-bit integers.
-inline Ints add_short_products(Words a, Words b, Ints sums) {
+inline Ints dot_int16(Words a, Words b, Ints sums) {
   return bit_cast<Ints>(
       _mm512_dpwssd_epi32(bit_cast<__m512i>(sums), bit_cast<__m512i>(a), bit_cast<__m512i>(b)));
 }
@@ -47,16 +47,15 @@ inline Words look_up_bytes(const std::uint8_t (&table)[16], Words indices) {
 #elif defined(__ARM_FEATURE_DOTPROD)
 #define PLAIT_SIMD_HAS_BYTE_DOTS
 
-inline Ints add_signed_byte_products(Words a, Words b, Ints sums) {
+inline Ints dot_signed_int8(Words a, Words b, Ints sums) {
   return vdotq_s32(sums, bit_cast<int8x16_t>(a), bit_cast<int8x16_t>(b));
 }
 
 template <int Largest>
-Ints add_byte_products(Words a, Words b, Ints sums) {
-  if constexpr (Largest < 128) return add_signed_byte_products(a, b, sums);
+Ints dot_int8(Words a, Words b, Ints sums) {
+  if constexpr (Largest < 128) return dot_signed_int8(a, b, sums);
   const Words offset = Words{} + 0x80808080U;
-  return add_signed_byte_products(a ^ offset, b, sums) -
-         add_signed_byte_products(offset, b, Ints{});
+  return dot_signed_int8(a ^ offset, b, sums) - dot_signed_int8(offset, b, Ints{});
 }
 
 inline Words look_up_bytes(const std::uint8_t (&table)[16], Words indices) {
@@ -65,7 +64,7 @@ inline Words look_up_bytes(const std::uint8_t (&table)[16], Words indices) {
 #endif
 
 #if defined(__ARM_FEATURE_MATMUL_INT8)
-inline Ints add_signed_byte_squares(Words a, Words b, Ints sums) {
+inline Ints mmla_int8(Words a, Words b, Ints sums) {
   return vmmlaq_s32(sums, bit_cast<int8x16_t>(a), bit_cast<int8x16_t>(b));
 }
 #endif

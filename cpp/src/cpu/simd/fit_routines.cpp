@@ -73,7 +73,7 @@ Fit regress(const Group& group, Grid grid, Floats unit) {
   const Floats error = squared_residuals - residuals * mean_residual - stretch * covariance;
   const Floats step = grid.scale / unit;
   const Floats shift = mean_residual - stretch * mean_code;
-  // With hardly any spread of codes to regress on, the stretch is noise.
+  // With hardly any spread of codes to regress on, the change of scale is noise.
   return {{grid.scale + grid.scale * stretch, grid.bias + grid.scale * shift},
           abs(stretch) < 0.5F ? error * step * step : broadcast(__builtin_inff())};
 }

@@ -22,7 +22,7 @@ float largest(const float* x, std::int64_t length) {
   return fold_lanes(max(even, odd), [](Floats a, Floats b) { return max(a, b); });
 }
 
-/// The sum of `term(x...)` over the elements of some rows. Stretches are added up in a double, so
+/// The sum of `term(x...)` over the elements of some rows. Chunks are added up in a double, so
 /// that the error does not grow with the length.
 template <class Term, class... Rows>
 [[gnu::always_inline]] inline float sum_row(std::int64_t length, const Term& term, Rows... rows) {
@@ -130,7 +130,7 @@ void log_sum_exp(const RowCall& call) {
   }
 }
 
-/// A norm's c is x - centre, and it multiplies that by `scale`.
+/// A norm computes (x - mean) * scale. The mean is zero for RMSNorm.
 struct Spread {
   float centre;
   float scale;
@@ -179,7 +179,7 @@ void norm_backward(const RowCall& call) {
     }
     const Spread spread = spread_of(x, length, call.options.norm);
     const auto normal = [=](Floats value) { return (value - spread.centre) * spread.scale; };
-    // The parts of the slopes that would only shift or stretch the row are taken out.
+    // The parts of the cotangent that would only shift or rescale the row are taken out.
     const float shift = call.options.norm.centred ? sum_row(length, itself, slopes) / count : 0;
     const float stretch =
         sum_row(
@@ -194,7 +194,7 @@ void norm_backward(const RowCall& call) {
   }
 }
 
-/// Calls `turn(results, x, cosines, sines)` for each row, and copies the features that stay.
+/// Calls `rotate(results, x, cosines, sines)` for each row, and copies the features that stay.
 template <class Turn>
 void rotate_rows(const RowCall& call, const Turn& turn) {
   for (std::int64_t row = 0; row < call.rows; ++row) {

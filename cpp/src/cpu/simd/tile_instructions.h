@@ -35,7 +35,7 @@ template <int Tile>
   asm volatile("tileloadd (%0,%1,1), %%tmm%c2" : : "r"(source), "r"(stride), "i"(Tile) : "memory");
 }
 
-/// A load that spares the first-level cache, for what is not read again soon.
+/// A load that spares the L1 cache, for what is not read again soon.
 template <int Tile>
 [[gnu::always_inline]] inline void stream(const void* source, std::int64_t stride) {
   asm volatile("tileloaddt1 (%0,%1,1), %%tmm%c2"
@@ -55,13 +55,13 @@ template <int Tile>
 /// Sums[i][j] += the sum over k of word k of A's row i, dotted with word j of B's row k. A word
 /// holds two bfloat16 values, and subnormal numbers count as zero.
 template <int Sums, int A, int B>
-[[gnu::always_inline]] inline void add_pair_products() {
+[[gnu::always_inline]] inline void dot_bfloat16() {
   asm volatile("tdpbf16ps %%tmm%c2, %%tmm%c1, %%tmm%c0" : : "i"(Sums), "i"(A), "i"(B));
 }
 
 /// The same for words of four signed bytes, with sums in 32-bit integers.
 template <int Sums, int A, int B>
-[[gnu::always_inline]] inline void add_byte_products() {
+[[gnu::always_inline]] inline void dot_int8() {
   asm volatile("tdpbssd %%tmm%c2, %%tmm%c1, %%tmm%c0" : : "i"(Sums), "i"(A), "i"(B));
 }
 #else
@@ -104,7 +104,7 @@ void store(void* destination, std::int64_t stride) {
   }
 }
 
-/// `add(sum, a, b)` gives the new sum for one word of each factor.
+/// `add(sum, a, b)` gives the new sum for one word of each operand.
 template <class Add>
 [[gnu::noinline]] void add_products(Model& __restrict sums, const Model& a, const Model& b,
                                     Add add) {
@@ -138,13 +138,13 @@ struct AddBytes {
 };
 
 template <int Sums, int A, int B>
-void add_pair_products() {
+void dot_bfloat16() {
   static_assert(Sums != A && Sums != B && A != B);
   add_products(model(Sums), model(A), model(B), AddPair{});
 }
 
 template <int Sums, int A, int B>
-void add_byte_products() {
+void dot_int8() {
   static_assert(Sums != A && Sums != B && A != B);
   add_products(model(Sums), model(A), model(B), AddBytes{});
 }

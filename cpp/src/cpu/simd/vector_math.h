@@ -143,7 +143,7 @@ struct Logarithm {
 }
 
 [[gnu::always_inline]] inline Floats log1p(Floats x) {
-  // What rounding took from the sum is given back through the logarithm's slope.
+  // The rounding error of the sum is corrected to first order.
   const Floats sum = 1.0F + x;
   const Floats correction = (x - (sum - 1.0F)) / sum;
   return x == 0.0F ? x : log(sum) + (correction == correction ? correction : Floats{});

@@ -7,7 +7,7 @@
 namespace plait::cpu {
 namespace {
 
-/// How far out a loop belongs. One that stands still has no claim to be inside.
+/// The key that orders loops, larger ones outermost. A stride of zero goes outside all others.
 std::int64_t reach(std::int64_t stride) {
   return stride == 0 ? std::numeric_limits<std::int64_t>::max() : std::abs(stride);
 }

@@ -32,7 +32,7 @@ void transpose_listed(std::byte* destination, std::span<const std::int64_t> to,
                       const std::byte* source, std::span<const std::int64_t> from,
                       std::int64_t size);
 
-/// Shows tiles of one operand as row-major blocks of its working dtype: in place where that is
+/// Presents tiles of one operand as row-major blocks of its working dtype: in place where that is
 /// what they are, and otherwise in a buffer.
 class TileAccess {
  public:

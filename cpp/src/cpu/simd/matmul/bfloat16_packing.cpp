@@ -1,4 +1,4 @@
-// Packing a factor as pairs of bfloat16 values, for the instructions that take two steps at once.
+// Packing an operand as pairs of bfloat16 values, for the instructions that take two steps at once.
 #include "cpu/simd/matmul/memory.h"
 
 namespace plait::cpu::PLAIT_SIMD_NAMESPACE {
@@ -15,8 +15,9 @@ namespace {
   return term + 1 < terms ? truncated(x) : round_to_bfloat16(x);
 }
 
-/// What the two ways of reading share. Each reads a vector of pairs at a time, along one axis. If
-/// `is_plain(strips, length)`, so much of so many strips is contiguous, and has no edge.
+/// What the two ways of reading share. Each reads a vector of pairs at a time, along one axis.
+/// `is_plain(strips, length)` says that the first `length` words of that many strips are contiguous
+/// and in bounds.
 template <class Element>
 struct Reader {
   static constexpr bool is_exact = __is_same(Element, BFloat16);
@@ -35,9 +36,9 @@ struct Reader {
                             (term_of(odd, term, terms) & 0xffff0000U));
   }
 
-  const Element* origin() const { return reinterpret_cast<const Element*>(source.lines.origin); }
+  const Element* origin() const { return reinterpret_cast<const Element*>(source.matrix.origin); }
 
-  PairSource source;
+  BFloat16Source source;
 };
 
 /// A vector has consecutive pairs of one line.
@@ -46,11 +47,11 @@ struct AlongDepth : Reader<Element> {
   using Strip = const Element*;
 
   Strip at(std::int64_t line) const {
-    return this->origin() + this->source.lines.rows.offset(line);
+    return this->origin() + this->source.matrix.rows.offset(line);
   }
 
   bool is_plain(std::int64_t /*lines*/, std::int64_t words) const {
-    return this->source.lines.columns.stride == 1 && 2 * words <= this->source.depth;
+    return this->source.matrix.columns.stride == 1 && 2 * words <= this->source.depth;
   }
 
   [[gnu::always_inline]] Floats read_plainly(Strip line, std::int64_t word) const {
@@ -59,7 +60,7 @@ struct AlongDepth : Reader<Element> {
   }
 
   [[gnu::always_inline]] Floats read_pairs(Strip line, std::int64_t word) const {
-    const std::int64_t stride = this->source.lines.columns.stride;
+    const std::int64_t stride = this->source.matrix.columns.stride;
     const std::int64_t count = this->source.depth - 2 * word;
     return pair_neighbours(this->read(line + 2 * word * stride, count, stride),
                            this->read(line + (2 * word + lanes) * stride, count - lanes, stride));
@@ -83,13 +84,13 @@ struct AcrossDepth : Reader<Element> {
   Strip at(std::int64_t word) const { return {at_step(2 * word), at_step(2 * word + 1)}; }
 
   const Element* at_step(std::int64_t step) const {
-    const PairSource& source = this->source;
-    return step < source.depth ? this->origin() + source.lines.columns.offset(step) : nullptr;
+    const BFloat16Source& source = this->source;
+    return step < source.depth ? this->origin() + source.matrix.columns.offset(step) : nullptr;
   }
 
   bool is_plain(std::int64_t words, std::int64_t lines) const {
-    const PairSource& source = this->source;
-    return source.lines.rows.stride == 1 && 2 * words <= source.depth && lines <= source.count;
+    const BFloat16Source& source = this->source;
+    return source.matrix.rows.stride == 1 && 2 * words <= source.depth && lines <= source.count;
   }
 
   [[gnu::always_inline]] Floats read_plainly(const Strip& strip, std::int64_t line) const {
@@ -98,8 +99,8 @@ struct AcrossDepth : Reader<Element> {
   }
 
   [[gnu::always_inline]] Floats read_pairs(const Strip& strip, std::int64_t line) const {
-    const PairSource& source = this->source;
-    const std::int64_t stride = source.lines.rows.stride;
+    const BFloat16Source& source = this->source;
+    const std::int64_t stride = source.matrix.rows.stride;
     const auto read = [&](const Element* step) {
       return step != nullptr ? this->read(step + line * stride, source.count - line, stride)
                              : Floats{};
@@ -156,8 +157,8 @@ void transpose_strips(Strips strips, std::int64_t count, std::int64_t length,
 }
 
 template <class Element>
-void pack_as(const PairSource& source, const WordPanels& panels, bool as_rows) {
-  const Matrix& lines = source.lines;
+void pack_as(const BFloat16Source& source, const WordPanels& panels, bool as_rows) {
+  const Matrix& lines = source.matrix;
   if (lines.columns.is_contiguous() ||
       (lines.columns.offsets == nullptr && !lines.rows.is_contiguous())) {
     const AlongDepth<Element> strips{{source}};
@@ -169,19 +170,19 @@ void pack_as(const PairSource& source, const WordPanels& panels, bool as_rows) {
                  : copy_strips(strips, source.words, source.count, panels);
 }
 
-void pack(const PairSource& source, const WordPanels& panels, bool as_rows) {
-  switch (source.lines.dtype) {
+void pack(const BFloat16Source& source, const WordPanels& panels, bool as_rows) {
+  switch (source.matrix.dtype) {
     case Dtype::BFloat16: return pack_as<BFloat16>(source, panels, as_rows);
     case Dtype::Float16: return pack_as<Float16>(source, panels, as_rows);
     default: return pack_as<float>(source, panels, as_rows);
   }
 }
 
-constexpr PairPackingRoutines table = {
-    [](const PairSource& source, Rows<Word> rows) {
+constexpr BFloat16PackingRoutines table = {
+    [](const BFloat16Source& source, Rows<Word> rows) {
       pack(source, {rows.data, rows.stride, 0}, true);
     },
-    [](const PairSource& source, const WordPanels& panels) { pack(source, panels, false); }};
+    [](const BFloat16Source& source, const WordPanels& panels) { pack(source, panels, false); }};
 
 }  // namespace
 }  // namespace plait::cpu::PLAIT_SIMD_NAMESPACE
@@ -189,7 +190,8 @@ constexpr PairPackingRoutines table = {
 namespace plait::cpu {
 
 template <>
-const PairPackingRoutines& routines_for<PairPackingRoutines, PLAIT_SIMD_NAMESPACE::compiled_set>() {
+const BFloat16PackingRoutines&
+routines_for<BFloat16PackingRoutines, PLAIT_SIMD_NAMESPACE::compiled_set>() {
   return PLAIT_SIMD_NAMESPACE::table;
 }
 

@@ -1,4 +1,4 @@
-// GEMV: products of a few rows, which read the right factor once, at the speed of memory.
+// GEMV: products of a few rows, which read the right operand once, at the speed of memory.
 #include "cpu/matmul/routines.h"
 #include "cpu/simd/matmul/memory.h"
 #include "cpu/simd/vectors.h"
@@ -17,8 +17,9 @@ template <class Element>
 template <int Rows, class Element>
 [[gnu::always_inline]] inline void dot_columns(const GemvProduct& product, std::int64_t first_row,
                                                const Element* const (&columns)[columns_together],
-                                               std::int64_t first_column, std::int64_t lead) {
-  constexpr int line_elements = cache_line / sizeof(Element);
+                                               std::int64_t first_column,
+                                               std::int64_t prefetch_distance) {
+  constexpr int cache_line_elements = cache_line / sizeof(Element);
   const float* const left = product.left.data + first_row * product.left.stride;
   Floats sums[Rows][columns_together] = {};
   const auto add = [&](std::int64_t step, const auto& read) __attribute__((always_inline)) {
@@ -35,10 +36,10 @@ template <int Rows, class Element>
   const auto read_whole = [](const auto* source) { return load(source); };
   const std::int64_t depth = product.depth;
   std::int64_t step = 0;
-  for (; step + line_elements <= depth; step += line_elements) {
-    for (const Element* column : columns) prefetch_ahead(column + step, lead);
+  for (; step + cache_line_elements <= depth; step += cache_line_elements) {
+    for (const Element* column : columns) prefetch_ahead(column + step, prefetch_distance);
 #pragma GCC unroll 2
-    for (int part = 0; part < line_elements; part += lanes) add(step + part, read_whole);
+    for (int part = 0; part < cache_line_elements; part += lanes) add(step + part, read_whole);
   }
   for (; step + lanes <= depth; step += lanes) add(step, read_whole);
   if (step < depth) add(step, [&](const auto* source) { return load_edge(source, depth - step); });
@@ -53,11 +54,13 @@ template <int Rows, class Element>
 template <int Rows, class Element>
 [[gnu::always_inline]] inline void dot_in_passes(const GemvProduct& product, std::int64_t row,
                                                  const Element* const (&columns)[columns_together],
-                                                 std::int64_t first_column, std::int64_t lead) {
+                                                 std::int64_t first_column,
+                                                 std::int64_t prefetch_distance) {
   for (; row + Rows <= product.rows; row += Rows) {
-    dot_columns<Rows>(product, row, columns, first_column, lead);
+    dot_columns<Rows>(product, row, columns, first_column, prefetch_distance);
   }
-  if constexpr (Rows > 1) dot_in_passes<Rows - 1>(product, row, columns, first_column, lead);
+  if constexpr (Rows > 1)
+    dot_in_passes<Rows - 1>(product, row, columns, first_column, prefetch_distance);
 }
 
 template <class Element>
@@ -65,23 +68,24 @@ void multiply_by_columns(const GemvProduct& product, const Matrix& right) {
   // The sums of a pass take half of the registers.
   constexpr int pass_rows = register_count / 2 / columns_together;
   constexpr auto size = static_cast<std::int64_t>(sizeof(Element));
-  const std::int64_t lead = columns_ahead(product.depth * size) * right.columns.stride * size;
+  const std::int64_t prefetch_distance =
+      columns_ahead(product.depth * size) * right.columns.stride * size;
   for (std::int64_t first = 0; first < product.columns; first += columns_together) {
     const Element* columns[columns_together];
     for (int column = 0; column < columns_together; ++column) {
       columns[column] = reinterpret_cast<const Element*>(right.origin) +
                         right.columns.offset(smaller(first + column, product.columns - 1));
     }
-    dot_in_passes<pass_rows>(product, 0, columns, first, lead);
+    dot_in_passes<pass_rows>(product, 0, columns, first, prefetch_distance);
   }
 }
 
-/// Adds multiples of `Steps` contiguous rows of the right factor, `spacing` rows apart, to the
+/// Adds multiples of `Steps` contiguous rows of the right operand, `spacing` rows apart, to the
 /// sums.
 template <int Rows, int Steps, class Element>
 void add_rows(const GemvProduct& product, const Matrix& right, std::int64_t first_step,
               std::int64_t spacing) {
-  constexpr int line_elements = cache_line / sizeof(Element);
+  constexpr int cache_line_elements = cache_line / sizeof(Element);
   const Element* sources[Steps];
   Floats scales[Rows][Steps];
   for (int index = 0; index < Steps; ++index) {
@@ -108,13 +112,13 @@ void add_rows(const GemvProduct& product, const Matrix& right, std::int64_t firs
   };
   const auto read_whole = [](const Element* source) { return load(source); };
   std::int64_t column = 0;
-  for (; column + line_elements <= columns; column += line_elements) {
+  for (; column + cache_line_elements <= columns; column += cache_line_elements) {
     if (has_gaps) {
       for (const Element* source : sources) {
         prefetch_ahead(source + column, 2 * right.rows.stride * right.element_bytes);
       }
     }
-    for (int part = 0; part < line_elements; part += lanes) add(column + part, read_whole);
+    for (int part = 0; part < cache_line_elements; part += lanes) add(column + part, read_whole);
   }
   for (; column + lanes <= columns; column += lanes) add(column, read_whole);
   if (column < columns) {

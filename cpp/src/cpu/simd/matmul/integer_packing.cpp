@@ -1,4 +1,4 @@
-// Packing both factors of a product with affine weights as integers.
+// Packing both operands of a product with affine weights as integers.
 //
 // Each group of a row x becomes whole multiples of a step, a power of two, which moves an element
 // by at most 1.01 * 2^-15 of the group's largest, or by 2^-127 if that is more. Its products with
@@ -8,8 +8,8 @@
 namespace plait::cpu::PLAIT_SIMD_NAMESPACE {
 namespace {
 
-/// The bits of the largest magnitude, or of the least that has a normal step. As integers,
-/// magnitudes keep their order, and NaN is the largest.
+/// The bits of the largest magnitude, raised if need be so that the step is not subnormal. As
+/// integers, magnitudes keep their order, and NaN is the largest.
 std::uint32_t largest_of(const float* x, int group_size) {
   const auto larger = [](Floats a, Floats b) {
     const auto first = bit_cast<Words>(a);
@@ -79,7 +79,7 @@ void pack_rows(const Matrix& x, std::int64_t rows, std::int64_t depth, int group
 }
 
 template <class Code, bool InBytes>
-void pack_panels_as(const Matrix& words, const Groups& groups, std::int64_t depth,
+void pack_panels_as(const Matrix& words, const QuantizationGroups& groups, std::int64_t depth,
                     std::int64_t columns, const WordPanels& packed) {
   constexpr unsigned mask = (1U << Code::bits) - 1;
   // A signed byte holds a code of 8 bits less 128, which the bias makes up for.
@@ -103,7 +103,7 @@ void pack_panels_as(const Matrix& words, const Groups& groups, std::int64_t dept
   pack_runs<Code>(words, groups, depth, columns, packed, store_run);
 }
 
-void pack_panels(const Matrix& words, const Groups& groups, std::int64_t depth,
+void pack_panels(const Matrix& words, const QuantizationGroups& groups, std::int64_t depth,
                  std::int64_t columns, bool in_bytes, const WordPanels& packed) {
   visit_integer_code(groups.format.bits, [&]<class Code>() {
     (in_bytes ? pack_panels_as<Code, true> : pack_panels_as<Code, false>)(words, groups, depth,

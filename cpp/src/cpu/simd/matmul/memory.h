@@ -1,4 +1,4 @@
-// Ways through memory that the routines of the products share.
+// Panel addressing, prefetching and stores that the packing and GEMV routines share.
 #pragma once
 
 #include "cpu/matmul/routines.h"
@@ -54,14 +54,14 @@ template <class Element>
 }
 
 /// How far a stream is prefetched ahead: about what memory delivers during one miss.
-inline constexpr std::int64_t stream_lead_bytes = 4096;
+inline constexpr std::int64_t prefetch_distance_bytes = 4096;
 
 /// A stream reads this many neighbouring columns side by side.
 inline constexpr int columns_together = 4;
 
 /// How many columns of `bytes` each lie between those that a stream reads and those it prefetches.
 inline std::int64_t columns_ahead(std::int64_t bytes) {
-  return columns_together * (1 + (stream_lead_bytes - 1) / (columns_together * bytes));
+  return columns_together * (1 + (prefetch_distance_bytes - 1) / (columns_together * bytes));
 }
 
 /// Adds up the lanes of each of four vectors, which takes fewer steps than one by one, and adds or

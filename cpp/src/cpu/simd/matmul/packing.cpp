@@ -1,4 +1,4 @@
-// Widening the factors of a product into the order that it reads them in, and rounding its sums.
+// Widening the operands of a product into the order that it reads them in, and rounding its sums.
 #include "cpu/matmul/routines.h"
 #include "cpu/simd/matmul/memory.h"
 #include "cpu/simd/matmul/quantized_codes.h"

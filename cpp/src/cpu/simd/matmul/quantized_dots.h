@@ -1,8 +1,9 @@
-// Ways to multiply vectors of quantized codes by a row x.
+// Dot products of vectors of quantized codes with a row x.
 //
-// A lane holds four bytes, and each byte as many codes as fit it whole. Each way has these members:
+// A lane holds four bytes, and each byte as many codes as fit it whole. Each kind of dot product
+// has these members:
 //   most_rows  Each row unpacks the codes anew, so with more it is cheaper to dequantize once.
-//   encode     (x, stored): from a vector for each code of a lane, to at most as many.
+//   encode     (x, stored): converts x, a vector for each code of a lane, into no more vectors.
 //   multiply   (codes, stored, products): dot(codes, x) in each lane, for each column.
 #pragma once
 
@@ -157,9 +158,8 @@ struct ByteDot {
       const auto add_digit = [&](int digit, Ints sums) __attribute__((always_inline)) {
         for (int place = 0; place < per_byte; ++place) {
           const Words bytes = codes[column] >> place * Code::bits & largest_code * 0x01010101U;
-          sums = add_byte_products<largest_code>(
-              is_e2m1 ? look_up_bytes(e2m1_bytes, bytes) : bytes,
-              load_bits<Words>(stored + position_of(digit, place)), sums);
+          sums = dot_int8<largest_code>(is_e2m1 ? look_up_bytes(e2m1_bytes, bytes) : bytes,
+                                        load_bits<Words>(stored + position_of(digit, place)), sums);
         }
         return sums;
       };

@@ -13,15 +13,15 @@ namespace {
 
 /// Lane i of vector j becomes element i * Count + j of them all.
 template <int Count>
-[[gnu::always_inline]] inline void deal(Floats (&vectors)[Count]) {
+[[gnu::always_inline]] inline void deinterleave(Floats (&vectors)[Count]) {
 #pragma GCC unroll 4
   for (int round = 1; round < Count; round *= 2) {
-    Floats dealt[Count];
+    Floats moved[Count];
     for (int index = 0; index < Count; index += 2) {
-      dealt[index / 2] = shuffle<EveryOther<0>>(vectors[index], vectors[index + 1]);
-      dealt[(Count + index) / 2] = shuffle<EveryOther<1>>(vectors[index], vectors[index + 1]);
+      moved[index / 2] = shuffle<EveryOther<0>>(vectors[index], vectors[index + 1]);
+      moved[(Count + index) / 2] = shuffle<EveryOther<1>>(vectors[index], vectors[index + 1]);
     }
-    for (int index = 0; index < Count; ++index) vectors[index] = dealt[index];
+    for (int index = 0; index < Count; ++index) vectors[index] = moved[index];
   }
 }
 
@@ -44,7 +44,7 @@ void encode_row(const float* x, std::int64_t depth, int group_size, EncodedRow r
       const std::int64_t step = start + index * lanes;
       values[index] = step < depth ? load(x + step) : Floats{};
     }
-    deal(values);
+    deinterleave(values);
     Fastest<Code>::Dot::encode(values, row.chunks + start);
   }
   std::int64_t group = 0;
@@ -60,7 +60,7 @@ void encode_row(const float* x, std::int64_t depth, int group_size, EncodedRow r
 struct Columns {
   [[gnu::always_inline]] Columns(const Matrix& matrix, std::int64_t first, std::int64_t last,
                                  std::int64_t ahead)
-      : lead(ahead * matrix.columns.stride * matrix.element_bytes) {
+      : prefetch_distance(ahead * matrix.columns.stride * matrix.element_bytes) {
     for (int column = 0; column < columns_together; ++column) {
       starts[column] = matrix.origin +
                        smaller(first + column, last) * matrix.columns.stride * matrix.element_bytes;
@@ -71,12 +71,12 @@ struct Columns {
   template <class Scale>
   [[gnu::always_inline]] Floats read(int column, std::int64_t index, std::int64_t count) const {
     const Scale* source = reinterpret_cast<const Scale*>(starts[column]) + index;
-    prefetch_ahead(source, lead);
+    prefetch_ahead(source, prefetch_distance);
     return count >= lanes ? load(source) : load_first(source, count);
   }
 
   const std::byte* starts[columns_together];
-  std::int64_t lead;
+  std::int64_t prefetch_distance;
 };
 
 template <class Code>
@@ -148,7 +148,7 @@ template <class Code, class Scale>
 #pragma GCC unroll 4
       for (int column = 0; column < columns_together; ++column) {
         const std::byte* source = words.starts[column] + byte;
-        prefetch_ahead(source, words.lead);
+        prefetch_ahead(source, words.prefetch_distance);
         codes[column] = in_lanes<Code>(is_whole ? load_bits<Words>(source)
                                                 : load_first_bytes(source, column_bytes - byte));
       }
@@ -172,7 +172,7 @@ template <class Code, class Scale>
 }
 
 template <class Code, class Scale>
-void multiply_as(const GemvProduct& product, const Matrix& right, const Groups& groups,
+void multiply_as(const GemvProduct& product, const Matrix& right, const QuantizationGroups& groups,
                  float* scratch) {
   const std::int64_t group_count = product.depth / groups.format.group_size;
   const int shift = __builtin_ctz(groups.format.group_size / codes_per_lane<Code>);
@@ -191,7 +191,7 @@ void multiply_as(const GemvProduct& product, const Matrix& right, const Groups& 
   }
 }
 
-void multiply(const GemvProduct& product, const Matrix& words, const Groups& groups,
+void multiply(const GemvProduct& product, const Matrix& words, const QuantizationGroups& groups,
               float* scratch) {
   visit_code(groups.format, [&]<class Code>() {
     for (std::int64_t row = 0; row < product.rows; ++row) {

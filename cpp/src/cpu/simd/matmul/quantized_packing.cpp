@@ -12,8 +12,8 @@ Matrix transposed(const Matrix& matrix) {
 }
 
 template <class Code>
-void pack_down(const Matrix& source, const Groups& groups, std::int64_t rows, std::int64_t columns,
-               const Panels& panels) {
+void pack_down(const Matrix& source, const QuantizationGroups& groups, std::int64_t rows,
+               std::int64_t columns, const Panels& panels) {
   const auto store_run = [width = panels.width](const Run<Code>& run, float* destination) {
 #pragma GCC unroll 32
     for (int index = 0; index < run_codes<Code>; ++index, destination += width) {
@@ -30,7 +30,8 @@ struct WordOfCode {
   static constexpr int source(int lane) { return (Offset + lane * Bits) / 32; }
 };
 
-/// At most four words. A masked load would be simpler, but also waits for the lines that it skips.
+/// At most four words. A masked load would be simpler, but also waits for the cache lines that it
+/// skips.
 template <int Count>
 Floats load_words(const Word* words) {
   using Pairs = std::uint64_t __attribute__((vector_size(4 * lanes)));
@@ -62,7 +63,7 @@ template <class Code, int First = 0>
 }
 
 template <class Code>
-void pack_across(const Matrix& source, const Groups& groups, std::int64_t rows,
+void pack_across(const Matrix& source, const QuantizationGroups& groups, std::int64_t rows,
                  std::int64_t columns, const Panels& panels) {
   constexpr int length = run_codes<Code>;
   constexpr int run_words = Run<Code>::word_count;
@@ -104,8 +105,8 @@ void pack_across(const Matrix& source, const Groups& groups, std::int64_t rows,
   }
 }
 
-void pack(const Matrix& words, const Groups& groups, std::int64_t rows, std::int64_t columns,
-          const Panels& panels) {
+void pack(const Matrix& words, const QuantizationGroups& groups, std::int64_t rows,
+          std::int64_t columns, const Panels& panels) {
   visit_code(groups.format, [&]<class Code>() {
     (groups.run_down_columns ? pack_down<Code> : pack_across<Code>)(words, groups, rows, columns,
                                                                     panels);

@@ -66,8 +66,8 @@ struct Run {
 /// For codes that run down the columns, calls `store_run(run, destination)` on each run in turn.
 /// It writes a vector to some rows of a panel, and returns where the row after those is.
 template <class Code, class Element, class StoreRun>
-void pack_runs(const Matrix& source, const Groups& groups, std::int64_t rows, std::int64_t columns,
-               const BasicPanels<Element>& panels, StoreRun store_run) {
+void pack_runs(const Matrix& source, const QuantizationGroups& groups, std::int64_t rows,
+               std::int64_t columns, const BasicPanels<Element>& panels, StoreRun store_run) {
   constexpr int length = run_codes<Code>;
   constexpr int run_words = Run<Code>::word_count;
   const int group_shift = __builtin_ctz(groups.format.group_size);
@@ -78,7 +78,7 @@ void pack_runs(const Matrix& source, const Groups& groups, std::int64_t rows, st
   for (std::int64_t column = 0; column < columns; column += lanes, cursor.advance()) {
     const std::int64_t count = smaller(lanes, columns - column);
     Element* destination = cursor.position();
-    // The microkernel prefetches the words of the next slab, but not these.
+    // The microkernel prefetches the words of the next column block, but not these.
     prefetch_columns(groups.scales, columns + column);
     if (Code::has_biases) prefetch_columns(groups.biases, columns + column);
     for (std::int64_t row = 0; row < rows; row += block_codes) {

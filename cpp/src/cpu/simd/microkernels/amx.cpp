@@ -1,6 +1,6 @@
 // The microkernels for AMX's tiles, in bfloat16 and in bytes.
 //
-// One factor, A, is read as rows along the depth, and the other, B, as panels of 16 lines. Tiles 0
+// One operand, A, is read as rows along the depth, and the other, B, as panels of 16 lines. Tiles 0
 // to 3 hold 2 x 2 tiles of sums, 4 and 5 those of A, and 6 and 7 those of B. An edge is multiplied
 // as a whole block: its spare lines may hold anything, since their sums are never written.
 #include "cpu/matmul/routines.h"
@@ -35,20 +35,20 @@ void zero_sums() {
   tile::zero<3>();
 }
 
-/// The two tiles of each factor. A's have rows that are `stride` bytes apart.
+/// The two tiles of each operand. A's have rows that are `stride` bytes apart.
 struct Operands {
   const Word* a[2];
   std::int64_t stride;
   const Word* b[2];
 };
 
-/// Adds the products of `count` tiles along the depth. A stays in the first-level cache, for the
+/// Adds the products of `count` tiles along the depth. A stays in the L1 cache, for the
 /// next block, while B streams past.
 template <bool InBytes>
 [[gnu::always_inline]] inline void add_tiles(Operands from, std::int64_t count,
                                              Prefetcher& prefetcher) {
   const auto add = []<int Sums, int A, int B>() __attribute__((always_inline)) {
-    InBytes ? tile::add_byte_products<Sums, A, B>() : tile::add_pair_products<Sums, A, B>();
+    InBytes ? tile::dot_int8<Sums, A, B>() : tile::dot_bfloat16<Sums, A, B>();
   };
   for (std::int64_t index = 0; index < count; ++index) {
     tile::load<4>(from.a[0] + index * tile_words, from.stride);
@@ -66,7 +66,7 @@ template <bool InBytes>
 std::int64_t blocks_in(std::int64_t lines) { return (lines + block_lines - 1) / block_lines; }
 
 /// The sums of one block of lines of A and of B, each of which may have several terms.
-void multiply_terms(const PackedLines& a, std::int64_t a_line, const PackedLines& b,
+void multiply_terms(const PackedOperand& a, std::int64_t a_line, const PackedOperand& b,
                     std::int64_t b_line, std::int64_t tiles, Block<float>& sums,
                     Prefetcher& prefetcher) {
   const auto add_terms = [&](int a_term, int b_term) {
@@ -125,15 +125,15 @@ void write_block(const Block<float>& block, const BlockProduct& product, std::in
   }
 }
 
-/// If `IsTransposed`, A is the right factor, so that row-major weights need no packing.
+/// If `IsTransposed`, A is the right operand, so that row-major weights need no packing.
 template <bool IsTransposed>
-void multiply_pairs(const BlockProduct& product) {
-  const PackedLines& a = IsTransposed ? product.right : product.left;
-  const PackedLines& b = IsTransposed ? product.left : product.right;
+void multiply_bfloat16(const BlockProduct& product) {
+  const PackedOperand& a = IsTransposed ? product.right : product.left;
+  const PackedOperand& b = IsTransposed ? product.left : product.right;
   const std::int64_t a_count = IsTransposed ? product.columns : product.rows;
   const std::int64_t b_count = IsTransposed ? product.rows : product.columns;
   const std::int64_t tiles = (product.depth + 2 * tile_words - 1) / (2 * tile_words);
-  Prefetcher prefetcher(product.upcoming,
+  Prefetcher prefetcher(product.prefetch,
                         blocks_in(a_count) * blocks_in(b_count) * tiles * a.terms * b.terms);
   Block<float> sums;
   for (std::int64_t a_line = 0; a_line < a_count; a_line += block_lines) {
@@ -146,7 +146,7 @@ void multiply_pairs(const BlockProduct& product) {
 }
 
 /// Scales one group's sums, of 16 rows' high bytes and then of their low bytes, and adds them up.
-/// `group` has reached the two floats that end the group in each factor.
+/// `group` has reached the two floats that end the group in each operand.
 void add_group(const Block<std::int32_t>& dots, const Operands& group, Extents size, SumRows sums,
                bool accumulates) {
   for (int column = 0; column < size.columns; column += lanes) {
@@ -166,10 +166,10 @@ void add_group(const Block<std::int32_t>& dots, const Operands& group, Extents s
   }
 }
 
-void multiply_bytes(const BlockProduct& product) {
+void multiply_int8(const BlockProduct& product) {
   const std::int64_t words = product.group_size / 4;
   const std::int64_t strips = (product.rows + tile::rows - 1) / tile::rows;
-  Prefetcher prefetcher(product.upcoming,
+  Prefetcher prefetcher(product.prefetch,
                         strips * blocks_in(product.columns) * product.depth / tile::row_bytes);
   Block<std::int32_t> dots;
   for (std::int64_t row = 0; row < product.rows; row += tile::rows) {
@@ -197,7 +197,7 @@ void multiply_bytes(const BlockProduct& product) {
   }
 }
 
-constexpr AmxMicrokernels table = {multiply_pairs<false>, multiply_pairs<true>, multiply_bytes,
+constexpr AmxMicrokernels table = {multiply_bfloat16<false>, multiply_bfloat16<true>, multiply_int8,
                                    tile::configure, tile::release};
 
 }  // namespace

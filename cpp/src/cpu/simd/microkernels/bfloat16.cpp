@@ -6,9 +6,9 @@ namespace plait::cpu::PLAIT_SIMD_NAMESPACE {
 namespace {
 
 constexpr BFloat16Microkernels table = {
-    multiply_block<FloatLoop<ByLanes<Word, Floats, add_pair_products>, 2>>,
+    multiply_block<FloatLoop<ByLanes<Word, Floats, dot_bfloat16>, 2>>,
 #if defined(__aarch64__)
-    multiply_block<FloatLoop<BySquares<Floats, add_pair_squares>, 2>>,
+    multiply_block<FloatLoop<ByMmla<Floats, mmla_bfloat16>, 2>>,
 #else
     nullptr,
 #endif

@@ -5,7 +5,7 @@
 namespace plait::cpu::PLAIT_SIMD_NAMESPACE {
 namespace {
 
-/// The registers hold one group's integer sums, and the first-level cache holds the totals. With
+/// The registers hold one group's integer sums, and the L1 cache holds the totals. With
 /// two `Digits`, a row's high bytes and its low bytes are each a line of the tile.
 template <class Kind, int Digits>
 struct GroupLoop {
@@ -24,7 +24,7 @@ struct GroupLoop {
       left[line] =
           opaque(product.left.line<Word>(strip.first_row + line / Digits) + line % Digits * words);
     }
-    std::int64_t start = 0;  // Of the group, in the left factor.
+    std::int64_t start = 0;  // Of the group, in the left operand.
     for (std::int64_t done = 0; done < product.depth; done += product.group_size) {
       typename Kind::template Tile<Rows * Digits, Vectors> tile;
       for (int round = 0; round < words; round += words_per_round) prefetcher.run_round();
@@ -37,8 +37,8 @@ struct GroupLoop {
       const bool accumulates = product.accumulates || done > 0;
 #pragma GCC unroll 6
       for (int row = 0; row < Rows; ++row) {
-        const auto step = bit_cast<Floats>(in_every_lane(left[row * Digits] + start));
-        const auto sum = bit_cast<Floats>(in_every_lane(left[row * Digits] + start + 1));
+        const auto step = bit_cast<Floats>(splat(left[row * Digits] + start));
+        const auto sum = bit_cast<Floats>(splat(left[row * Digits] + start + 1));
 #pragma GCC unroll 4
         for (int vector = 0; vector < Vectors; ++vector) {
           Ints dots = tile.at(row * Digits, vector);
@@ -58,11 +58,11 @@ struct GroupLoop {
 };
 
 #if defined(__ARM_FEATURE_MATMUL_INT8)
-using Loop = GroupLoop<BySquares<Ints, add_signed_byte_squares>, 2>;
+using Loop = GroupLoop<ByMmla<Ints, mmla_int8>, 2>;
 #elif defined(__aarch64__)
-using Loop = GroupLoop<ByLanes<Word, Ints, add_signed_byte_products>, 2>;
+using Loop = GroupLoop<ByLanes<Word, Ints, dot_signed_int8>, 2>;
 #else
-using Loop = GroupLoop<ByLanes<Word, Ints, add_short_products>, 1>;
+using Loop = GroupLoop<ByLanes<Word, Ints, dot_int16>, 1>;
 #endif
 
 constexpr IntegerMicrokernel table = {multiply_block<Loop>};

@@ -8,17 +8,18 @@
 namespace plait::cpu::PLAIT_SIMD_NAMESPACE {
 
 /// The locality that `__builtin_prefetch` takes.
-inline constexpr int into_second_level = 2;
+inline constexpr int into_l2_cache = 2;
 
 /// About what fast memory can deliver in the time of one round, which is some 200 cycles.
 inline constexpr int most_lines_per_round = 32;
 
-/// Asks for the upcoming factors a few lines at a time, so that memory works while the arithmetic
-/// does. Asking in bursts would fill the queue of cache misses, which the microkernel needs too.
+/// Prefetches the next operands a few cache lines at a time, so that memory works while the
+/// arithmetic does. Asking in bursts would fill the queue of cache misses, which the microkernel
+/// needs too.
 class Prefetcher {
  public:
-  Prefetcher(const Upcoming& upcoming, std::int64_t rounds)
-      : runs_(upcoming.right), later_(upcoming.left) {
+  Prefetcher(const PrefetchTargets& prefetch, std::int64_t rounds)
+      : runs_(prefetch.right), later_(prefetch.left) {
     const std::int64_t lines = line_count(runs_) + line_count(later_);
     const std::int64_t needed = (lines + rounds - 1) / rounds;
     lines_per_round_ = needed < most_lines_per_round ? needed : most_lines_per_round;
@@ -31,7 +32,7 @@ class Prefetcher {
         if (!start_run()) return;
         next = next_;
       }
-      __builtin_prefetch(reinterpret_cast<const void*>(next), /*rw=*/0, into_second_level);
+      __builtin_prefetch(reinterpret_cast<const void*>(next), /*rw=*/0, into_l2_cache);
     }
     next_ = next;
   }

@@ -1,6 +1,6 @@
-// What the microkernels share that keep a tile of sums in vector registers.
+// The common part of the microkernels that accumulate in vector registers.
 //
-// A *tile* adds up the products of a few lines of the left factor with a few vectors of a panel.
+// A *tile* adds up the products of a few lines of the left operand with a few vectors of a panel.
 // Its `add` takes `words_per_step` words of each line. A *loop* runs a tile along the depth, and
 // writes its sums.
 #pragma once
@@ -11,7 +11,8 @@
 
 namespace plait::cpu::PLAIT_SIMD_NAMESPACE {
 
-// A tile takes three quarters of the registers, and leaves the rest for the factors.
+// A tile is BLIS's MR x NR. It takes three quarters of the registers, and leaves the rest for the
+// operands.
 inline constexpr int tile_lines = 6;
 inline constexpr int tile_vectors = register_count / 8;
 inline constexpr int panel_width = tile_vectors * lanes;
@@ -19,8 +20,8 @@ inline constexpr int panel_width = tile_vectors * lanes;
 /// The words along the depth between two rounds of prefetching.
 inline constexpr int words_per_round = 16;
 
-inline Floats in_every_lane(const float* source) { return broadcast(*source); }
-inline Words in_every_lane(const Word* source) { return Words{} + load_bits<Word>(source); }
+inline Floats splat(const float* source) { return broadcast(*source); }
+inline Words splat(const Word* source) { return Words{} + load_bits<Word>(source); }
 
 /// For an instruction `Add(a, b, sums)` that works within each lane.
 template <class Stored, class Sums, auto Add>
@@ -33,18 +34,18 @@ struct ByLanes {
    public:
     [[gnu::always_inline]] void add(const Element* const (&left)[Lines], std::int64_t word,
                                     const Element* right) {
-      using Vector = decltype(in_every_lane(right));
-      Vector factors[Vectors];
+      using Vector = decltype(splat(right));
+      Vector right_vectors[Vectors];
 #pragma GCC unroll 4
       for (int vector = 0; vector < Vectors; ++vector) {
-        factors[vector] = load_bits<Vector>(right + vector * lanes);
+        right_vectors[vector] = load_bits<Vector>(right + vector * lanes);
       }
 #pragma GCC unroll 6
       for (int line = 0; line < Lines; ++line) {
-        const Vector element = in_every_lane(left[line] + word);
+        const Vector element = splat(left[line] + word);
 #pragma GCC unroll 4
         for (int vector = 0; vector < Vectors; ++vector) {
-          sums_[line][vector] = Add(element, factors[vector], sums_[line][vector]);
+          sums_[line][vector] = Add(element, right_vectors[vector], sums_[line][vector]);
         }
       }
     }
@@ -57,9 +58,9 @@ struct ByLanes {
 };
 
 #if defined(__aarch64__)
-/// For an instruction that multiplies two words of two lines by two words of two columns.
+/// For Arm's MMLA instructions, which multiply two words of two lines by two words of two columns.
 template <class Sums, auto Add>
-struct BySquares {
+struct ByMmla {
   using Element = Word;
   static constexpr int words_per_step = 2;
 
@@ -157,7 +158,7 @@ struct FloatLoop {
   }
 };
 
-/// Runs along a strip of `Rows` rows, which stay in the first-level cache while the panels stream
+/// Runs along a strip of `Rows` rows, which stay in the L1 cache while the panels stream
 /// past. Each width of tile takes the columns that it can, and leaves the rest to a narrower one.
 template <class Loop, int Rows, int Vectors = tile_vectors>
 [[gnu::noinline]] void multiply_strip(Strip strip, std::int64_t column, Prefetcher& prefetcher) {
@@ -193,7 +194,7 @@ void multiply_block(const BlockProduct& product) {
   const std::int64_t panels = (product.columns + panel_width - 1) / panel_width;
   const std::int64_t rounds =
       (Loop::words_in(product.depth) + words_per_round - 1) / words_per_round;
-  Prefetcher prefetcher(product.upcoming, strips * panels * rounds);
+  Prefetcher prefetcher(product.prefetch, strips * panels * rounds);
   for (std::int64_t row = 0; strips > 0; --strips) {
     // A tile of under four lines waits on its own sums, so the last strips share their rows evenly.
     const std::int64_t rows =
