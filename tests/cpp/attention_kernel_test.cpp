@@ -118,12 +118,12 @@ void check_attention(Cases& cases, const Sizes& sizes, Dtype dtype, bool causal,
     for (std::int64_t key = 0; total > 0 && key < end; ++key) {
       const double share = weights[key] / total;
       const double* value = values.row(item, group, key);
-      const double gain =
+      const double score_cotangent =
           spec.scale * share * (dot(slope, value, sizes.value_features) - own_delta);
       add_scaled(results.row(item, head, query), value, share, sizes.value_features);
       add_scaled(value_slopes.row(item, group, key), slope, share, sizes.value_features);
-      add_scaled(key_slopes.row(item, group, key), own, gain, sizes.features);
-      add_scaled(query_slopes.row(item, head, query), keys.row(item, group, key), gain,
+      add_scaled(key_slopes.row(item, group, key), own, score_cotangent, sizes.features);
+      add_scaled(query_slopes.row(item, head, query), keys.row(item, group, key), score_cotangent,
                  sizes.features);
     }
   });

@@ -40,7 +40,7 @@ struct Pass {
 /// A task's scratch, beside that of its products.
 struct Scratch {
   float scores[tile_side * tile_side];
-  float gains[tile_side * tile_side];
+  float score_cotangents[tile_side * tile_side];
   float biases[tile_side * tile_side];
   float shifts[tile_side];  ///< A query's logsumexp is its shift plus its remainder.
   float remainders[tile_side];
@@ -65,7 +65,7 @@ class AttentionBackwardKernel final : public TiledAttentionKernel {
             blocks_.per_group() / fewest_blocks_in_part, 1,
             std::min(most_parts, divide_up(wanted_tasks, blocks_.groups())))) {
     const double nanoseconds =
-        0.05 * visibility_.pair_count() * static_cast<double>(keys_.width() + values_.width());
+        0.05 * masking_.pair_count() * static_cast<double>(keys_.width() + values_.width());
     const std::int64_t threads = threads_for(nanoseconds);
     if (2 * threads > 3 * part_count()) {
       slices_ =
@@ -79,7 +79,7 @@ class AttentionBackwardKernel final : public TiledAttentionKernel {
     cotangent_rows_ = team_.reserve(values_.tile_bytes());
     with_keys_ = arithmetic_.products(layouts.inputs[Keys], {true, true, true}, team_);
     with_values_ =
-        arithmetic_.products(layouts.inputs[Values], {.project = true, .spread = true}, team_);
+        arithmetic_.products(layouts.inputs[Values], {.scores = true, .key_sums = true}, team_);
     own_sums_ = team_.reserve(keeps_sums() ? 0 : sum_count_ * 4);
     lay_out_workspace();
   }
@@ -96,14 +96,14 @@ class AttentionBackwardKernel final : public TiledAttentionKernel {
         return run_part(arguments, task % part_count(), task / part_count(), scratch);
       }
       const std::int64_t block = task - part_count() * slices_;
-      differentiate(arguments, blocks_.at(block % blocks_.groups(), block / blocks_.groups()),
-                    {visibility_.all_keys(), nullptr, true}, scratch);
+      run_block(arguments, blocks_.at(block % blocks_.groups(), block / blocks_.groups()),
+                {masking_.all_keys(), nullptr, true}, scratch);
     });
     if (!keeps_sums()) return;
     parallel_for(blocks_.groups() * tile_count(), team_.threads(),
                  [&](std::int64_t task, int /*thread*/) {
                    add_parts(arguments, task / tile_count(),
-                             visibility_.part_of_keys(task % tile_count(), tile_count()));
+                             masking_.part_of_keys(task % tile_count(), tile_count()));
                  });
   }
 
@@ -130,13 +130,12 @@ class AttentionBackwardKernel final : public TiledAttentionKernel {
   void run_part(const KernelArguments& arguments, std::int64_t part, std::int64_t slice,
                 std::byte* scratch) const {
     float* sums = keeps_sums() ? sums_of(arguments, part) : as<float>(scratch + own_sums_);
-    const KeyRange keys = visibility_.part_of_keys(slice, slices_);
+    const KeyRange keys = masking_.part_of_keys(slice, slices_);
     for (const PaddedRows rows : {key_sums(sums, keys.first), value_sums(sums, keys.first)}) {
       std::fill_n(rows.data, keys.count * rows.stride, 0.0F);
     }
     for (std::int64_t index = part % parts_; index < blocks_.per_group(); index += parts_) {
-      differentiate(arguments, blocks_.at(part / parts_, index), {keys, sums, slices_ == 1},
-                    scratch);
+      run_block(arguments, blocks_.at(part / parts_, index), {keys, sums, slices_ == 1}, scratch);
     }
     if (!keeps_sums()) write_sums(arguments, part, keys, sums);
   }
@@ -161,8 +160,8 @@ class AttentionBackwardKernel final : public TiledAttentionKernel {
     value_results_.write(arguments.outputs[Values], rows, value_sums(sums, keys.first));
   }
 
-  void differentiate(const KernelArguments& arguments, const QueryBlock& block, const Pass& pass,
-                     std::byte* memory) const {
+  void run_block(const KernelArguments& arguments, const QueryBlock& block, const Pass& pass,
+                 std::byte* memory) const {
     Scratch& scratch = *as<Scratch>(memory);
     const std::int64_t rows = block.rows();
     const TileProducts::Task of_keys = key_task(arguments, block, memory);
@@ -172,38 +171,40 @@ class AttentionBackwardKernel final : public TiledAttentionKernel {
                       arithmetic_.query_scale());
     const PaddedRows cotangent =
         cotangent_.read(arguments.inputs[Cotangent], block, as<float>(memory + cotangent_rows_));
-    with_keys_->take_block(of_keys, queries);
-    with_values_->take_block(of_values, cotangent);
+    with_keys_->pack_block(of_keys, queries);
+    with_values_->pack_block(of_values, cotangent);
     logsumexps_.read_numbers(arguments.inputs[LogSumExps], block, scratch.shifts);
     deltas_.read_numbers(arguments.inputs[Deltas], block, scratch.deltas);
     std::ranges::fill(scratch.remainders, 0.0F);
 
     const auto for_each_scored_tile = [&](KeyRange among, const auto& visit) {
-      visibility_.for_each_tile(
+      masking_.for_each_tile(
           arguments, block, among, scratch.biases, [&](KeyRange keys, bool is_biased) {
-            with_keys_->project(of_keys, keys, scratch.scores);
+            with_keys_->compute_scores(of_keys, keys, scratch.scores);
             arithmetic_.finish_scaling(scratch.scores, keys.count * tile_side);
             if (is_biased)
               add_transposed_biases(scratch.scores, scratch.biases, rows, keys.count,
-                                    scratch.gains);
-            with_values_->project(of_values, keys, scratch.gains);
+                                    scratch.score_cotangents);
+            with_values_->compute_scores(of_values, keys, scratch.score_cotangents);
             visit(keys);
           });
     };
     if (std::any_of(scratch.shifts, scratch.shifts + rows, is_too_large)) {
-      normalise_again(scratch, rows, for_each_scored_tile);
+      renormalise(scratch, rows, for_each_scored_tile);
     }
     float* const query_sums = as<float>(memory + query_sums_);
     std::fill_n(query_sums, tile_side * keys_.width(), 0.0F);
     for_each_scored_tile(pass.keys, [&](KeyRange keys) {
-      routines_.differentiate(scratch.scores, scratch.gains, {keys.count, in_whole_vectors(rows)},
-                              scratch.shifts, scratch.remainders, scratch.deltas);
-      if (pass.of_queries) with_keys_->accumulate(of_keys, keys, scratch.gains, query_sums);
+      routines_.softmax_backward(scratch.scores, scratch.score_cotangents,
+                                 {keys.count, in_whole_vectors(rows)}, scratch.shifts,
+                                 scratch.remainders, scratch.deltas);
+      if (pass.of_queries)
+        with_keys_->add_query_sums(of_keys, keys, scratch.score_cotangents, query_sums);
       if (pass.key_sums == nullptr) return;
-      with_keys_->spread(of_keys, queries, keys, scratch.gains,
-                         key_sums(pass.key_sums, keys.first));
-      with_values_->spread(of_values, cotangent, keys, scratch.scores,
-                           value_sums(pass.key_sums, keys.first));
+      with_keys_->add_key_sums(of_keys, queries, keys, scratch.score_cotangents,
+                               key_sums(pass.key_sums, keys.first));
+      with_values_->add_key_sums(of_values, cotangent, keys, scratch.scores,
+                                 value_sums(pass.key_sums, keys.first));
     });
     if (!pass.of_queries) return;
     transpose_rows(queries, {query_sums, tile_side}, {keys_.features(), rows});
@@ -213,24 +214,23 @@ class AttentionBackwardKernel final : public TiledAttentionKernel {
 
   /// Recomputes each logsumexp with the largest score as its shift, which is subtracted exactly.
   template <class ForEachScoredTile>
-  void normalise_again(Scratch& scratch, std::int64_t rows,
-                       const ForEachScoredTile& for_each) const {
+  void renormalise(Scratch& scratch, std::int64_t rows, const ForEachScoredTile& for_each) const {
     std::ranges::fill(scratch.shifts, -std::numeric_limits<float>::infinity());
-    std::array<float, tile_side> gain_sums = {};
-    const RunningSoftmax softmax{
-        scratch.shifts, scratch.remainders, {gain_sums.data(), tile_side}, 1};
-    for_each(visibility_.all_keys(), [&](KeyRange keys) {
-      routines_.weigh_columns(scratch.scores, {keys.count, in_whole_vectors(rows)}, softmax);
+    std::array<float, tile_side> delta_sums = {};
+    const OnlineSoftmax softmax{
+        scratch.shifts, scratch.remainders, {delta_sums.data(), tile_side}, 1};
+    for_each(masking_.all_keys(), [&](KeyRange keys) {
+      routines_.softmax_columns(scratch.scores, {keys.count, in_whole_vectors(rows)}, softmax);
       for (std::int64_t key = 0; key < keys.count * tile_side; key += tile_side) {
         for (std::int64_t query = 0; query < rows; ++query) {
-          gain_sums[query] += scratch.scores[key + query] * scratch.gains[key + query];
+          delta_sums[query] += scratch.scores[key + query] * scratch.score_cotangents[key + query];
         }
       }
     });
     for (std::int64_t query = 0; query < in_whole_vectors(rows); ++query) {
       const float total = scratch.remainders[query];
       if (total == 0) continue;  // It sees no key.
-      if (delta_is_mean_) scratch.deltas[query] = gain_sums[query] / total;
+      if (delta_is_mean_) scratch.deltas[query] = delta_sums[query] / total;
       scratch.remainders[query] = std::log(total);
     }
   }

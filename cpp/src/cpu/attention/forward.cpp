@@ -21,7 +21,7 @@ constexpr std::int64_t fewest_columns = 12;
 constexpr std::int64_t wanted_tasks = 128;
 constexpr std::int64_t fewest_keys_in_part = 2 * tile_side;
 
-constexpr float hidden = -std::numeric_limits<float>::infinity();
+constexpr float masked = -std::numeric_limits<float>::infinity();
 
 class AttentionKernel final : public TiledAttentionKernel {
  public:
@@ -32,13 +32,13 @@ class AttentionKernel final : public TiledAttentionKernel {
         is_by_rows_(blocks_.most_rows() < fewest_columns),
         parts_(blocks_.per_group() > 1
                    ? 1
-                   : std::clamp<std::int64_t>(visibility_.all_keys().count / fewest_keys_in_part, 1,
+                   : std::clamp<std::int64_t>(masking_.all_keys().count / fewest_keys_in_part, 1,
                                               divide_up(wanted_tasks, blocks_.groups()))),
         part_floats_(2 * tile_side + blocks_.most_rows() * values_.width()) {
-    team_ = Team(block_count() * parts_, (is_by_rows_ ? 0.08 : 0.02) * visibility_.pair_count() *
+    team_ = Team(block_count() * parts_, (is_by_rows_ ? 0.08 : 0.02) * masking_.pair_count() *
                                              static_cast<double>(keys_.width() + values_.width()));
-    with_keys_ = arithmetic_.products(layouts.inputs[Keys], {.project = true}, team_);
-    with_values_ = arithmetic_.products(layouts.inputs[Values], {.accumulate = true}, team_);
+    with_keys_ = arithmetic_.products(layouts.inputs[Keys], {.scores = true}, team_);
+    with_values_ = arithmetic_.products(layouts.inputs[Values], {.query_sums = true}, team_);
     block_ = team_.reserve(queries_.tile_bytes());
     sums_ = team_.reserve(values_.tile_bytes());
     buffer_ = team_.reserve(std::max(keys_.tile_bytes(), values_.tile_bytes()));
@@ -56,21 +56,20 @@ class AttentionKernel final : public TiledAttentionKernel {
     pack_keys_and_values(arguments);
     team_.share_singly(arguments.workspace, [&](std::int64_t task, std::byte* scratch) {
       const QueryBlock block = block_at(task / parts_);
-      const KeyRange keys = visibility_.part_of_keys(task % parts_, parts_);
+      const KeyRange keys = masking_.part_of_keys(task % parts_, parts_);
       auto* statistics = as<float>(scratch + statistics_);
-      RunningSoftmax softmax{
-          statistics,
-          statistics + tile_side,
-          {as<float>(scratch + sums_), is_by_rows_ ? values_.width() : tile_side},
-          values_.features()};
-      std::fill_n(softmax.largest, tile_side, hidden);
+      OnlineSoftmax softmax{statistics,
+                            statistics + tile_side,
+                            {as<float>(scratch + sums_), is_by_rows_ ? values_.width() : tile_side},
+                            values_.features()};
+      std::fill_n(softmax.largest, tile_side, masked);
       std::fill_n(softmax.totals, tile_side, 0.0F);
       std::fill_n(softmax.sums.data, values_.width() * (is_by_rows_ ? block.rows() : tile_side),
                   0.0F);
       softmax.sums = is_by_rows_ ? attend_by_rows(arguments, block, keys, softmax, scratch)
                                  : attend_by_columns(arguments, block, keys, softmax, scratch);
       if (parts_ == 1) return finish(arguments, block, softmax);
-      const RunningSoftmax part = part_at(arguments, task);
+      const OnlineSoftmax part = part_at(arguments, task);
       std::copy_n(statistics, 2 * tile_side, part.largest);
       std::copy_n(softmax.sums.data, block.rows() * values_.width(), part.sums.data);
     });
@@ -90,7 +89,7 @@ class AttentionKernel final : public TiledAttentionKernel {
   // These two give the softmax's sums, with a row for each query.
 
   PaddedRows attend_by_columns(const KernelArguments& arguments, const QueryBlock& block,
-                               KeyRange among, const RunningSoftmax& softmax,
+                               KeyRange among, const OnlineSoftmax& softmax,
                                std::byte* scratch) const {
     const MicrokernelScope scope(arithmetic_.microkernel());
     auto* buffer = as<float>(scratch + buffer_);
@@ -98,17 +97,17 @@ class AttentionKernel final : public TiledAttentionKernel {
     auto* biases = as<float>(scratch + biases_);
     const TileProducts::Task of_keys = key_task(arguments, block, scratch);
     const TileProducts::Task of_values = value_task(arguments, block, scratch);
-    with_keys_->take_block(of_keys, queries_.read(arguments.inputs[Queries], block, buffer,
+    with_keys_->pack_block(of_keys, queries_.read(arguments.inputs[Queries], block, buffer,
                                                   arithmetic_.query_scale()));
-    visibility_.for_each_tile(arguments, block, among, biases, [&](KeyRange keys, bool is_biased) {
-      with_keys_->project(of_keys, keys, scores);
+    masking_.for_each_tile(arguments, block, among, biases, [&](KeyRange keys, bool is_biased) {
+      with_keys_->compute_scores(of_keys, keys, scores);
       arithmetic_.finish_scaling(scores, keys.count * tile_side);
       if (is_biased) {
         add_transposed_biases(scores, biases, block.rows(), keys.count,
                               biases + tile_side * tile_side);
       }
-      routines_.weigh_columns(scores, {keys.count, in_whole_vectors(block.rows())}, softmax);
-      with_values_->accumulate(of_values, keys, scores, softmax.sums.data);
+      routines_.softmax_columns(scores, {keys.count, in_whole_vectors(block.rows())}, softmax);
+      with_values_->add_query_sums(of_values, keys, scores, softmax.sums.data);
     });
     const PaddedRows sums{buffer, values_.width()};
     transpose_rows(sums, softmax.sums, {values_.features(), block.rows()});
@@ -116,19 +115,19 @@ class AttentionKernel final : public TiledAttentionKernel {
   }
 
   PaddedRows attend_by_rows(const KernelArguments& arguments, const QueryBlock& block,
-                            KeyRange among, const RunningSoftmax& softmax,
+                            KeyRange among, const OnlineSoftmax& softmax,
                             std::byte* scratch) const {
     auto* buffer = as<float>(scratch + buffer_);
     auto* scores = as<float>(scratch + scores_);
     auto* biases = as<float>(scratch + biases_);
     const PaddedRows queries = queries_.read(
         arguments.inputs[Queries], block, as<float>(scratch + block_), arithmetic_.query_scale());
-    visibility_.for_each_tile(arguments, block, among, biases, [&](KeyRange keys, bool is_biased) {
+    masking_.for_each_tile(arguments, block, among, biases, [&](KeyRange keys, bool is_biased) {
       const Tile tile{block.rows(), keys.count};
       routines_.dot_rows(scores, queries, keys_.view(arguments.inputs[Keys], block, keys, buffer),
                          tile, keys_.width());
       if (is_biased) routines_.add_biases(scores, biases, tile);
-      routines_.weigh_rows(scores, tile, softmax);
+      routines_.softmax_rows(scores, tile, softmax);
       routines_.multiply({softmax.sums, scores, tile_side, 1,
                           values_.view(arguments.inputs[Values], block, keys, buffer), block.rows(),
                           keys.count, values_.width(), true});
@@ -136,7 +135,7 @@ class AttentionKernel final : public TiledAttentionKernel {
     return softmax.sums;
   }
 
-  RunningSoftmax part_at(const KernelArguments& arguments, std::int64_t task) const {
+  OnlineSoftmax part_at(const KernelArguments& arguments, std::int64_t task) const {
     float* const start = as<float>(arguments.workspace + part_sums_) + task * part_floats_;
     return {start, start + tile_side, {start + 2 * tile_side, values_.width()}, values_.features()};
   }
@@ -144,7 +143,7 @@ class AttentionKernel final : public TiledAttentionKernel {
   /// Adds the block's other parts to its first.
   void merge_parts(const KernelArguments& arguments, std::int64_t index) const {
     const QueryBlock block = block_at(index);
-    const RunningSoftmax whole = part_at(arguments, index * parts_);
+    const OnlineSoftmax whole = part_at(arguments, index * parts_);
     for (std::int64_t task = index * parts_ + 1; task < (index + 1) * parts_; ++task) {
       routines_.merge(whole, part_at(arguments, task), block.rows());
     }
@@ -152,7 +151,7 @@ class AttentionKernel final : public TiledAttentionKernel {
   }
 
   void finish(const KernelArguments& arguments, const QueryBlock& block,
-              const RunningSoftmax& softmax) const {
+              const OnlineSoftmax& softmax) const {
     const PaddedRows sums = softmax.sums;
     for (std::int64_t row = 0; row < block.rows(); ++row) {
       const float total = softmax.totals[row];

@@ -28,7 +28,7 @@ class TiledAttentionKernel : public Kernel {
         keys_(layouts.inputs[Keys]),
         values_(layouts.inputs[Values]),
         blocks_(layouts.inputs[Queries], layouts.inputs[Keys]),
-        visibility_(spec, layouts, mask_index),
+        masking_(spec, layouts, mask_index),
         arithmetic_(spec.scale, layouts, blocks_) {}
 
   /// To be called once the products are made, and all the team's scratch is reserved.
@@ -58,7 +58,7 @@ class TiledAttentionKernel : public Kernel {
   HeadArray keys_;
   HeadArray values_;
   QueryBlocks blocks_;
-  Visibility visibility_;
+  Masking masking_;
   AttentionArithmetic arithmetic_;
   Team team_;
   std::unique_ptr<TileProducts> with_keys_;

@@ -21,16 +21,16 @@ class FloatProducts final : public TileProducts {
  public:
   FloatProducts(const Layout& keys, Uses uses, Team& team)
       : keys_(keys),
-        projects_(uses.project),
-        columns_(team.reserve(uses.project ? keys_.tile_bytes() : 0)),
+        computes_scores_(uses.scores),
+        columns_(team.reserve(uses.scores ? keys_.tile_bytes() : 0)),
         buffer_(team.reserve(keys_.tile_bytes())),
         latest_(team.reserve(sizeof(PaddedRows))) {}
 
-  void take_block(const Task& task, PaddedRows rows) const override {
+  void pack_block(const Task& task, PaddedRows rows) const override {
     transpose_rows(columns_of(task), rows, {task.block.rows(), keys_.features()});
   }
 
-  void project(const Task& task, KeyRange keys, float* scores) const override {
+  void compute_scores(const Task& task, KeyRange keys, float* scores) const override {
     const PaddedRows rows = *as<PaddedRows>(task.scratch + latest_) = view(task, keys);
     routines_.multiply({{scores, tile_side},
                         rows.data,
@@ -43,8 +43,9 @@ class FloatProducts final : public TileProducts {
                         false});
   }
 
-  void accumulate(const Task& task, KeyRange keys, float* weights, float* sums) const override {
-    const PaddedRows rows = projects_ ? *as<PaddedRows>(task.scratch + latest_) : view(task, keys);
+  void add_query_sums(const Task& task, KeyRange keys, float* weights, float* sums) const override {
+    const PaddedRows rows =
+        computes_scores_ ? *as<PaddedRows>(task.scratch + latest_) : view(task, keys);
     routines_.multiply({{sums, tile_side},
                         rows.data,
                         1,
@@ -56,8 +57,8 @@ class FloatProducts final : public TileProducts {
                         true});
   }
 
-  void spread(const Task& task, PaddedRows block_rows, KeyRange keys, float* weights,
-              PaddedRows sums) const override {
+  void add_key_sums(const Task& task, PaddedRows block_rows, KeyRange keys, float* weights,
+                    PaddedRows sums) const override {
     routines_.multiply({sums, weights, tile_side, 1, block_rows, keys.count, task.block.rows(),
                         keys_.width(), true});
   }
@@ -72,7 +73,7 @@ class FloatProducts final : public TileProducts {
 
   const AttentionRoutines& routines_ = routines<AttentionRoutines>();
   HeadArray keys_;
-  bool projects_;
+  bool computes_scores_;
   std::int64_t columns_;  ///< These three are offsets in scratch.
   std::int64_t buffer_;
   std::int64_t latest_;
@@ -100,9 +101,9 @@ class PackedProducts final : public TileProducts {
         uses_(uses),
         features_(keys_.features()),
         tiles_(divide_up(shape_[2], tile_side)),
-        by_key_bytes_(uses.project ? kernel.left->bytes({{}, tile_side, features_}) : 0),
+        by_key_bytes_(uses.scores ? kernel.left->bytes({{}, tile_side, features_}) : 0),
         tile_bytes_(by_key_bytes_ +
-                    (uses.accumulate ? kernel.left->bytes({{}, features_, tile_side}) : 0)),
+                    (uses.query_sums ? kernel.left->bytes({{}, features_, tile_side}) : 0)),
         by_query_(team.reserve(kernel.right->bytes({{}, tile_side, features_}))),
         by_feature_(team.reserve(kernel.right->bytes({{}, features_, tile_side}))),
         weights_(team.reserve(std::max(kernel.left->bytes(split({}, tile_side, tile_side)),
@@ -119,23 +120,23 @@ class PackedProducts final : public TileProducts {
       const Matrix rows =
           keys_.matrix(keys, {head / shape_[1], head % shape_[1], 0, 0, 0, 0}, first);
       std::byte* const packed = shared + tile * tile_bytes_;
-      if (uses_.project) kernel_.left->pack({rows, keys_in_tile(first), features_}, packed);
-      if (!uses_.accumulate) return;
+      if (uses_.scores) kernel_.left->pack({rows, keys_in_tile(first), features_}, packed);
+      if (!uses_.query_sums) return;
       kernel_.left->pack({rows.transposed(), features_, keys_in_tile(first)},
                          packed + by_key_bytes_);
     });
   }
 
-  void take_block(const Task& task, PaddedRows rows) const override {
+  void pack_block(const Task& task, PaddedRows rows) const override {
     const std::int64_t queries = task.block.rows();
     kernel_.right->pack({matrix_of(rows), in_whole_vectors(queries), features_},
                         task.scratch + by_query_);
-    if (!uses_.spread) return;
+    if (!uses_.key_sums) return;
     kernel_.right->pack({matrix_of(rows).transposed(), features_, queries},
                         task.scratch + by_feature_);
   }
 
-  void project(const Task& task, KeyRange keys, float* scores) const override {
+  void compute_scores(const Task& task, KeyRange keys, float* scores) const override {
     const GemmOperand shape = {{}, tile_side, features_};
     kernel_.multiply({{keys.count, task.block.rows(), features_},
                       kernel_.left->view(shape, tile_of(task, keys)),
@@ -144,7 +145,7 @@ class PackedProducts final : public TileProducts {
                       false});
   }
 
-  void accumulate(const Task& task, KeyRange keys, float* weights, float* sums) const override {
+  void add_query_sums(const Task& task, KeyRange keys, float* weights, float* sums) const override {
     // The tile was packed whole, so the keys that the block does not reach get no weight.
     const std::int64_t depth = keys_in_tile(keys.first);
     std::fill(weights + keys.count * tile_side, weights + depth * tile_side, 0.0F);
@@ -158,8 +159,8 @@ class PackedProducts final : public TileProducts {
          true});
   }
 
-  void spread(const Task& task, PaddedRows /*block_rows*/, KeyRange keys, float* weights,
-              PaddedRows sums) const override {
+  void add_key_sums(const Task& task, PaddedRows /*block_rows*/, KeyRange keys, float* weights,
+                    PaddedRows sums) const override {
     const std::int64_t queries = task.block.rows();
     const GemmOperand rows = split(matrix_of({weights, tile_side}), keys.count, queries);
     kernel_.multiply({{keys.count, features_, queries},
@@ -195,25 +196,25 @@ class PackedProducts final : public TileProducts {
 class MixedProducts final : public TileProducts {
  public:
   MixedProducts(const Microkernel& kernel, const Layout& keys, Uses uses, Team& team)
-      : packed_(kernel, keys, {.project = true}, team),
-        floats_(keys, {.accumulate = uses.accumulate, .spread = uses.spread}, team) {}
+      : packed_(kernel, keys, {.scores = true}, team),
+        floats_(keys, {.query_sums = uses.query_sums, .key_sums = uses.key_sums}, team) {}
 
   std::int64_t shared_bytes() const override { return packed_.shared_bytes(); }
   void pack(const std::byte* keys, std::byte* shared, int threads) const override {
     packed_.pack(keys, shared, threads);
   }
-  void take_block(const Task& task, PaddedRows rows) const override {
-    packed_.take_block(task, rows);
+  void pack_block(const Task& task, PaddedRows rows) const override {
+    packed_.pack_block(task, rows);
   }
-  void project(const Task& task, KeyRange keys, float* scores) const override {
-    packed_.project(task, keys, scores);
+  void compute_scores(const Task& task, KeyRange keys, float* scores) const override {
+    packed_.compute_scores(task, keys, scores);
   }
-  void accumulate(const Task& task, KeyRange keys, float* weights, float* sums) const override {
-    floats_.accumulate(task, keys, weights, sums);
+  void add_query_sums(const Task& task, KeyRange keys, float* weights, float* sums) const override {
+    floats_.add_query_sums(task, keys, weights, sums);
   }
-  void spread(const Task& task, PaddedRows block_rows, KeyRange keys, float* weights,
-              PaddedRows sums) const override {
-    floats_.spread(task, block_rows, keys, weights, sums);
+  void add_key_sums(const Task& task, PaddedRows block_rows, KeyRange keys, float* weights,
+                    PaddedRows sums) const override {
+    floats_.add_key_sums(task, block_rows, keys, weights, sums);
   }
 
  private:
@@ -245,7 +246,7 @@ std::unique_ptr<TileProducts> AttentionArithmetic::products(const Layout& keys,
   if (microkernel_ != nullptr && microkernel_->splits) {
     return std::make_unique<PackedProducts>(*microkernel_, keys, uses, team);
   }
-  if (microkernel_ != nullptr && uses.project) {
+  if (microkernel_ != nullptr && uses.scores) {
     return std::make_unique<MixedProducts>(*microkernel_, keys, uses, team);
   }
   return std::make_unique<FloatProducts>(keys, uses, team);

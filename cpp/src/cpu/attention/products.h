@@ -18,9 +18,9 @@ class TileProducts {
  public:
   /// The products that a kernel needs. Each costs some packing.
   struct Uses {
-    bool project = false;
-    bool accumulate = false;
-    bool spread = false;
+    bool scores = false;
+    bool query_sums = false;
+    bool key_sums = false;
   };
 
   /// What one task works on.
@@ -38,15 +38,16 @@ class TileProducts {
   virtual void pack(const std::byte* /*keys*/, std::byte* /*shared*/, int /*threads*/) const {}
 
   /// Prepares the block's rows, which are kept until the task ends.
-  virtual void take_block(const Task& task, PaddedRows rows) const = 0;
+  virtual void pack_block(const Task& task, PaddedRows rows) const = 0;
   /// scores[key][query] = keys[key] . block[query].
-  virtual void project(const Task& task, KeyRange keys, float* scores) const = 0;
+  virtual void compute_scores(const Task& task, KeyRange keys, float* scores) const = 0;
   /// sums[feature][query] += keys[key][feature] * weights[key][query]. If `Uses::scores` is set,
   /// the latest call of `compute_scores` must have been for these keys.
-  virtual void accumulate(const Task& task, KeyRange keys, float* weights, float* sums) const = 0;
+  virtual void add_query_sums(const Task& task, KeyRange keys, float* weights,
+                              float* sums) const = 0;
   /// sums[key][feature] += weights[key][query] * block[query][feature].
-  virtual void spread(const Task& task, PaddedRows block_rows, KeyRange keys, float* weights,
-                      PaddedRows sums) const = 0;
+  virtual void add_key_sums(const Task& task, PaddedRows block_rows, KeyRange keys, float* weights,
+                            PaddedRows sums) const = 0;
 };
 
 /// Chooses how a kernel multiplies, and makes its products.

@@ -35,7 +35,7 @@ struct TileProduct {
 
 /// The softmax of the keys so far. For each query: its largest score, and with that subtracted from
 /// the scores, the sum of their exponentials and of the values weighted by those.
-struct RunningSoftmax {
+struct OnlineSoftmax {
   float* largest;
   float* totals;
   PaddedRows sums;
@@ -43,7 +43,7 @@ struct RunningSoftmax {
 };
 
 /// Whether a tile of biases masks all the scores, changes some, or changes none.
-enum class Coverage : std::uint8_t { Hides, Changes, Leaves };
+enum class TileMask : std::uint8_t { Masked, Partial, Unmasked };
 
 struct AttentionRoutines {
   /// Multiplies by `factor`, and pads the rows with zeros. Booleans become biases: 0 or -infinity.
@@ -64,20 +64,20 @@ struct AttentionRoutines {
 
   // The columns of these tiles are rounded up to whole vectors.
 
-  Coverage (*survey)(const float* biases, Tile tile);
-  /// A bias of -infinity hides even a score that is NaN.
+  TileMask (*classify_mask)(const float* biases, Tile tile);
+  /// A bias of -infinity masks even a score that is NaN.
   void (*add_biases)(float* scores, const float* biases, Tile tile);
   /// These two take a tile into the softmax: they turn its scores into weights, and rescale the
   /// sums so that the weighted values can be added. Queries are the tile's and the sums' columns
   /// for the first, and their rows for the second.
-  void (*weigh_columns)(float* scores, Tile tile, const RunningSoftmax& softmax);
-  void (*weigh_rows)(float* scores, Tile tile, const RunningSoftmax& softmax);
+  void (*softmax_columns)(float* scores, Tile tile, const OnlineSoftmax& softmax);
+  void (*softmax_rows)(float* scores, Tile tile, const OnlineSoftmax& softmax);
   /// Takes another softmax, of other keys, into `whole`. Queries are the rows of both sums.
-  void (*merge)(const RunningSoftmax& whole, const RunningSoftmax& other, std::int64_t queries);
+  void (*merge)(const OnlineSoftmax& whole, const OnlineSoftmax& other, std::int64_t queries);
   /// Turns scores into probabilities, and the probabilities' `cotangents` into those of the scores.
   /// Each column has a delta, and a logsumexp in two terms: a shift and a remainder.
-  void (*differentiate)(float* scores, float* gains, Tile tile, const float* shifts,
-                        const float* remainders, const float* deltas);
+  void (*softmax_backward)(float* scores, float* cotangents, Tile tile, const float* shifts,
+                           const float* remainders, const float* deltas);
 };
 
 }  // namespace plait::cpu

@@ -134,31 +134,31 @@ QueryBlock QueryBlocks::at(std::int64_t group, std::int64_t index) const {
           .queries = std::min(queries_, length_ - query)};
 }
 
-Visibility::Visibility(const Attention& spec, const KernelLayouts& layouts, std::size_t mask_index)
+Masking::Masking(const Attention& spec, const KernelLayouts& layouts, std::size_t mask_index)
     : query_count_(layouts.inputs[0].shape[2]),
       key_count_(layouts.inputs[1].shape[2]),
       behind_(spec.window > 0 ? spec.window : query_count_ + key_count_),
       ahead_(spec.causal ? 1 : behind_),
       mask_index_(mask_index) {
   const Shape& queries = layouts.inputs[0].shape;
-  const std::int64_t typical = keys_seen_by(query_count_ / 2) - first_key_of(query_count_ / 2);
+  const std::int64_t typical = end_key_of(query_count_ / 2) - first_key_of(query_count_ / 2);
   pair_count_ = static_cast<double>(queries[0] * queries[1] * query_count_) *
                 static_cast<double>(std::max<std::int64_t>(typical, 1));
   if (layouts.inputs.size() > mask_index) mask_.emplace(layouts.inputs[mask_index]);
 }
 
-KeyRange Visibility::part_of_keys(std::int64_t index, std::int64_t count) const {
+KeyRange Masking::part_of_keys(std::int64_t index, std::int64_t count) const {
   const std::int64_t tiles = divide_up(key_count_, tile_side);
   const std::int64_t first = tiles * index / count * tile_side;
   return {first, std::min(tiles * (index + 1) / count * tile_side, key_count_) - first};
 }
 
-Coverage Visibility::find_biases(const KernelArguments& arguments, const QueryBlock& block,
-                                 KeyRange keys, float* biases) const {
+TileMask Masking::find_biases(const KernelArguments& arguments, const QueryBlock& block,
+                              KeyRange keys, float* biases) const {
   const std::int64_t padded = in_whole_vectors(keys.count);
-  const bool is_cut = keys_seen_by(block.first_query) < keys.first + padded ||
+  const bool is_cut = end_key_of(block.first_query) < keys.first + padded ||
                       first_key_of(block.first_query + block.queries - 1) > keys.first;
-  if (!mask_ && !is_cut) return Coverage::Leaves;
+  if (!mask_ && !is_cut) return TileMask::Unmasked;
 
   if (mask_) {
     mask_->read_columns(arguments.inputs[mask_index_], block, keys, biases);
@@ -170,14 +170,15 @@ Coverage Visibility::find_biases(const KernelArguments& arguments, const QueryBl
       return std::clamp<std::int64_t>(key - keys.first, 0, keys.count);
     };
     const std::int64_t begin = in_tile(first_key_of(block.first_query + query));
-    const std::int64_t end = in_tile(keys_seen_by(block.first_query + query));
+    const std::int64_t end = in_tile(end_key_of(block.first_query + query));
     for (std::int64_t row = query; row < block.rows(); row += block.queries) {
-      constexpr float hidden = -std::numeric_limits<float>::infinity();
-      std::fill_n(biases + row * tile_side, begin, hidden);
-      std::fill(biases + row * tile_side + end, biases + row * tile_side + padded, hidden);
+      constexpr float masked = -std::numeric_limits<float>::infinity();
+      std::fill_n(biases + row * tile_side, begin, masked);
+      std::fill(biases + row * tile_side + end, biases + row * tile_side + padded, masked);
     }
   }
-  return mask_ ? attention_routines().survey(biases, {block.rows(), padded}) : Coverage::Changes;
+  return mask_ ? attention_routines().classify_mask(biases, {block.rows(), padded})
+               : TileMask::Partial;
 }
 
 }  // namespace plait::cpu

@@ -108,10 +108,10 @@ class QueryBlocks {
 };
 
 /// Which keys the queries see, and with what bias.
-class Visibility {
+class Masking {
  public:
   /// The mask, if there is one, is input number `mask_index`.
-  Visibility(const Attention& spec, const KernelLayouts& layouts, std::size_t mask_index);
+  Masking(const Attention& spec, const KernelLayouts& layouts, std::size_t mask_index);
 
   KeyRange all_keys() const { return {0, key_count_}; }
   /// One of `count` nearly equal parts of the keys, in whole tiles.
@@ -120,7 +120,7 @@ class Visibility {
   /// Roughly how many pairs of a query and a key there are to score.
   double pair_count() const { return pair_count_; }
 
-  /// Calls `visit(keys, is_biased)` for each tile of keys that is not wholly hidden from the block.
+  /// Calls `visit(keys, is_biased)` for each tile of keys that is not wholly masked from the block.
   /// If it is biased, `biases` has a row for each query, and -infinity for padding. Tiles start at
   /// multiples of `tile_side`, as `among` must.
   template <class Visitor>
@@ -129,11 +129,11 @@ class Visibility {
     const std::int64_t begin =
         std::max(first_key_of(block.first_query) / tile_side * tile_side, among.first);
     const std::int64_t end =
-        std::min(keys_seen_by(block.first_query + block.queries - 1), among.first + among.count);
+        std::min(end_key_of(block.first_query + block.queries - 1), among.first + among.count);
     for (std::int64_t first = begin; first < end; first += tile_side) {
       const KeyRange keys{first, std::min(tile_side, end - first)};
-      const Coverage coverage = find_biases(arguments, block, keys, biases);
-      if (coverage != Coverage::Hides) visit(keys, coverage == Coverage::Changes);
+      const TileMask tile_mask = find_biases(arguments, block, keys, biases);
+      if (tile_mask != TileMask::Masked) visit(keys, tile_mask == TileMask::Partial);
     }
   }
 
@@ -143,11 +143,11 @@ class Visibility {
   std::int64_t first_key_of(std::int64_t query) const {
     return std::max<std::int64_t>(query + key_count_ - query_count_ + 1 - behind_, 0);
   }
-  std::int64_t keys_seen_by(std::int64_t query) const {
+  std::int64_t end_key_of(std::int64_t query) const {
     return std::min(query + key_count_ - query_count_ + ahead_, key_count_);
   }
 
-  Coverage find_biases(const KernelArguments& arguments, const QueryBlock& block, KeyRange keys,
+  TileMask find_biases(const KernelArguments& arguments, const QueryBlock& block, KeyRange keys,
                        float* biases) const;
 
   std::int64_t query_count_;

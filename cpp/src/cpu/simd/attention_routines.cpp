@@ -152,11 +152,11 @@ void dot_rows(float* scores, PaddedRows queries, PaddedRows keys, Tile tile,
     for (std::int64_t query = 0; query < tile.rows; ++query) {
       Floats sums[lanes] = {};
       for (std::int64_t feature = 0; feature < features; feature += lanes) {
-        const Floats factor = load(queries.data + query * queries.stride + feature);
+        const Floats query_part = load(queries.data + query * queries.stride + feature);
         const float* row = keys.data + key * keys.stride + feature;
 #pragma GCC unroll 16
         for (int lane = 0; lane < lanes; ++lane, row += keys.stride) {
-          sums[lane] = fma(factor, load(row), sums[lane]);
+          sums[lane] = fma(query_part, load(row), sums[lane]);
         }
       }
       store(scores + query * tile_side + key, sum_each(sums));
@@ -174,15 +174,15 @@ template <class Visitor>
   }
 }
 
-Coverage survey(const float* biases, Tile tile) {
+TileMask classify_mask(const float* biases, Tile tile) {
   Ints shows = {};
   Ints changes = {};
   for_each_vector(tile, [&](std::int64_t offset, std::int64_t /*column*/) {
     shows |= load(biases + offset) != -infinity;
     changes |= load(biases + offset) != 0.0F;
   });
-  if (!any_lane(shows)) return Coverage::Hides;
-  return any_lane(changes) ? Coverage::Changes : Coverage::Leaves;
+  if (!any_lane(shows)) return TileMask::Masked;
+  return any_lane(changes) ? TileMask::Partial : TileMask::Unmasked;
 }
 
 void add_biases(float* scores, const float* biases, Tile tile) {
@@ -192,12 +192,12 @@ void add_biases(float* scores, const float* biases, Tile tile) {
   });
 }
 
-/// What to subtract from scores: nothing while all are hidden, or they would become NaN.
+/// What to subtract from scores: nothing while all are masked, or they would become NaN.
 Floats as_shift(Floats largest) { return largest == -infinity ? Floats{} : largest; }
 
 // The two below find the largest score with no regard to NaN, which then spoils the total.
 
-void weigh_columns(float* scores, Tile tile, const RunningSoftmax& softmax) {
+void softmax_columns(float* scores, Tile tile, const OnlineSoftmax& softmax) {
   for (std::int64_t query = 0; query < tile.columns; query += lanes) {
     float* const column = scores + query;
     const Floats before = load(softmax.largest + query);
@@ -225,7 +225,7 @@ void weigh_columns(float* scores, Tile tile, const RunningSoftmax& softmax) {
   }
 }
 
-void weigh_rows(float* scores, Tile tile, const RunningSoftmax& softmax) {
+void softmax_rows(float* scores, Tile tile, const OnlineSoftmax& softmax) {
   for (std::int64_t query = 0; query < tile.rows; ++query) {
     float* const row = scores + query * tile_side;
     const Floats before = broadcast(softmax.largest[query]);
@@ -250,26 +250,27 @@ void weigh_rows(float* scores, Tile tile, const RunningSoftmax& softmax) {
   }
 }
 
-void merge(const RunningSoftmax& whole, const RunningSoftmax& other, std::int64_t queries) {
+void merge(const OnlineSoftmax& whole, const OnlineSoftmax& other, std::int64_t queries) {
   for (std::int64_t query = 0; query < queries; ++query) {
     const Floats own = broadcast(whole.largest[query]);
     const Floats others = broadcast(other.largest[query]);
     const Floats largest = max(own, others);
-    const Floats own_share = normal_exp(own - as_shift(largest));
-    const Floats other_share = normal_exp(others - as_shift(largest));
+    const Floats own_rescale = normal_exp(own - as_shift(largest));
+    const Floats other_rescale = normal_exp(others - as_shift(largest));
     whole.largest[query] = largest[0];
-    whole.totals[query] = whole.totals[query] * own_share[0] + other.totals[query] * other_share[0];
+    whole.totals[query] =
+        whole.totals[query] * own_rescale[0] + other.totals[query] * other_rescale[0];
     float* const sums = whole.sums.data + query * whole.sums.stride;
     const float* const more = other.sums.data + query * other.sums.stride;
     for (std::int64_t feature = 0; feature < whole.features; feature += lanes) {
       store(sums + feature,
-            fma(load(sums + feature), own_share, load(more + feature) * other_share));
+            fma(load(sums + feature), own_rescale, load(more + feature) * other_rescale));
     }
   }
 }
 
-void differentiate(float* scores, float* gains, Tile tile, const float* shifts,
-                   const float* remainders, const float* deltas) {
+void softmax_backward(float* scores, float* cotangents, Tile tile, const float* shifts,
+                      const float* remainders, const float* deltas) {
   for (std::int64_t query = 0; query < tile.columns; query += lanes) {
     const Floats shift = as_shift(load(shifts + query));
     const Floats remainder = load(remainders + query);
@@ -278,7 +279,7 @@ void differentiate(float* scores, float* gains, Tile tile, const float* shifts,
       const Floats probability =
           normal_exp(min(broadcast(88), load(scores + offset) - shift - remainder));
       store(scores + offset, probability);
-      store(gains + offset, probability * (load(gains + offset) - delta));
+      store(cotangents + offset, probability * (load(cotangents + offset) - delta));
     }
   }
 }
@@ -290,12 +291,12 @@ constexpr AttentionRoutines table = {
     .scale = scale,
     .multiply = multiply,
     .dot_rows = dot_rows,
-    .survey = survey,
+    .classify_mask = classify_mask,
     .add_biases = add_biases,
-    .weigh_columns = weigh_columns,
-    .weigh_rows = weigh_rows,
+    .softmax_columns = softmax_columns,
+    .softmax_rows = softmax_rows,
     .merge = merge,
-    .differentiate = differentiate,
+    .softmax_backward = softmax_backward,
 };
 
 }  // namespace
