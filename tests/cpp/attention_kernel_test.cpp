@@ -97,14 +97,14 @@ void check_attention(Cases& cases, const Sizes& sizes, Dtype dtype, bool causal,
   run(CompositeKernel(AttentionBackward{spec}),
       with_mask({primals[0], primals[1], primals[2], level, delta, cotangent}), gradients);
 
-  Table queries(primals[0]), keys(primals[1]), values(primals[2]), slopes(cotangent);
+  Table queries(primals[0]), keys(primals[1]), values(primals[2]), cotangents(cotangent);
   Table results(result.layout.shape), levels(level.layout.shape);
-  Table query_slopes(queries.shape), key_slopes(keys.shape), value_slopes(values.shape);
+  Table query_cotangents(queries.shape), key_cotangents(keys.shape), value_cotangents(values.shape);
   for_each_index(by_query(1), [&](const Index& index) {
     const std::int64_t item = index[0], head = index[1], query = index[2];
     const std::int64_t group = head / sizes.heads_per_group;
     const double* own = queries.row(item, head, query);
-    const double* slope = slopes.row(item, head, query);
+    const double* slope = cotangents.row(item, head, query);
     const std::int64_t end = causal ? query + 1 + sizes.keys - sizes.queries : sizes.keys;
     std::vector<double> weights;
     for (Index at = index; at[3] < end; ++at[3]) {
@@ -121,19 +121,19 @@ void check_attention(Cases& cases, const Sizes& sizes, Dtype dtype, bool causal,
       const double score_cotangent =
           spec.scale * share * (dot(slope, value, sizes.value_features) - own_delta);
       add_scaled(results.row(item, head, query), value, share, sizes.value_features);
-      add_scaled(value_slopes.row(item, group, key), slope, share, sizes.value_features);
-      add_scaled(key_slopes.row(item, group, key), own, score_cotangent, sizes.features);
-      add_scaled(query_slopes.row(item, head, query), keys.row(item, group, key), score_cotangent,
-                 sizes.features);
+      add_scaled(value_cotangents.row(item, group, key), slope, share, sizes.value_features);
+      add_scaled(key_cotangents.row(item, group, key), own, score_cotangent, sizes.features);
+      add_scaled(query_cotangents.row(item, head, query), keys.row(item, group, key),
+                 score_cotangent, sizes.features);
     }
   });
 
   const double tolerance = dtype == Dtype::Float32 ? 1e-5 : 0x1p-8;
   CHECK(mismatches(result, results, tolerance) == 0);
   CHECK(mismatches(level, levels, 1e-6) == 0);
-  CHECK(mismatches(gradients[0], query_slopes, tolerance) == 0);
-  CHECK(mismatches(gradients[1], key_slopes, tolerance) == 0);
-  CHECK(mismatches(gradients[2], value_slopes, tolerance) == 0);
+  CHECK(mismatches(gradients[0], query_cotangents, tolerance) == 0);
+  CHECK(mismatches(gradients[1], key_cotangents, tolerance) == 0);
+  CHECK(mismatches(gradients[2], value_cotangents, tolerance) == 0);
 }
 
 TEST_CASE("attention and its backward pass match their definitions") {

@@ -65,16 +65,16 @@ Row norm(const Rows& rows, const Norm& spec) {
 
 Row norm_backward(const Rows& rows, const Norm& spec) {
   const Row x = centred(rows[0], spec);
-  Row slopes = rows[1];
+  Row cotangents = rows[1];
   for (std::size_t index = 0; rows.size() > 2 && index < x.size(); ++index) {
-    slopes[index] *= rows[2][index];
+    cotangents[index] *= rows[2][index];
   }
   const double spread = variance(x, spec);
-  const double along = dot(slopes, x) / static_cast<double>(x.size()) / spread;
+  const double along = dot(cotangents, x) / static_cast<double>(x.size()) / spread;
   for (std::size_t index = 0; index < x.size(); ++index) {
-    slopes[index] = (slopes[index] - along * x[index]) / std::sqrt(spread);
+    cotangents[index] = (cotangents[index] - along * x[index]) / std::sqrt(spread);
   }
-  return centred(slopes, spec);
+  return centred(cotangents, spec);
 }
 
 Row softmax_backward(const Rows& rows) {
@@ -105,13 +105,13 @@ TEST_CASE("the kernels with several rows as operands match their definitions") {
         cases.pick({Dtype::Float32, Dtype::Float32, Dtype::BFloat16, Dtype::Float16});
     Shape shape = cases.shape(3000);
     const Operand x = cases.input(dtype, shape);
-    const Operand slopes = cases.input(dtype, shape, -2, 5);
-    CHECK(row_mismatches(SoftmaxBackward{}, {cases.input(dtype, shape, 0, 2), slopes},
+    const Operand cotangents = cases.input(dtype, shape, -2, 5);
+    CHECK(row_mismatches(SoftmaxBackward{}, {cases.input(dtype, shape, 0, 2), cotangents},
                          softmax_backward) == 0);
 
     const Norm spec{0.5F, trial % 2 == 0};
     std::vector forward{x};
-    std::vector backward{x, slopes};
+    std::vector backward{x, cotangents};
     for (int vector = 0; vector < trial % 3; ++vector) {
       forward.push_back(cases.input(dtype, {shape.back()}));
     }
@@ -122,10 +122,10 @@ TEST_CASE("the kernels with several rows as operands match their definitions") {
 
     shape.back() /= trial % 3 == 0 ? 3 : 2;
     if (shape.back() == 0) continue;
-    const Rotate turn{trial % 2 == 0};
+    const Rotate rotation{trial % 2 == 0};
     CHECK(row_mismatches(
-              turn, {x, cases.input(Dtype::Float32, shape), cases.input(Dtype::Float32, shape)},
-              [&](const Rows& rows) { return rotate(rows, turn); }) == 0);
+              rotation, {x, cases.input(Dtype::Float32, shape), cases.input(Dtype::Float32, shape)},
+              [&](const Rows& rows) { return rotate(rows, rotation); }) == 0);
   }
 }
 

@@ -28,7 +28,7 @@ constexpr std::chrono::microseconds spin_time{100};
 /// A thread must get this much work to repay the cost of handing it over.
 constexpr double least_nanoseconds_per_thread = 10'000;
 
-void relax() {
+void cpu_relax() {
 #if defined(__x86_64__)
   __builtin_ia32_pause();
 #elif defined(__aarch64__)
@@ -37,10 +37,10 @@ void relax() {
 }
 
 /// Lets one thread wait for a condition on atomics: it spins briefly, and then sleeps.
-class Doorbell {
+class SpinCondition {
  public:
   /// A waiter that `yields` gives up its core while it spins, if any other thread wants it.
-  explicit Doorbell(bool yields) : yields_(yields) {}
+  explicit SpinCondition(bool yields) : yields_(yields) {}
 
   template <class Condition>
   void wait_until(const Condition& condition) {
@@ -52,7 +52,7 @@ class Doorbell {
   }
 
   /// To be called after making the condition true.
-  void ring() {
+  void notify() {
     if (!sleeping_) return;
     // Once the lock is free, the sleeper is either waiting or yet to test its condition.
     {
@@ -69,7 +69,7 @@ class Doorbell {
     do {
       for (int spin = 0; spin < 64; ++spin) {
         if (condition()) return true;
-        relax();
+        cpu_relax();
       }
       if (yields_) std::this_thread::yield();
     } while (std::chrono::steady_clock::now() < deadline);
@@ -122,7 +122,7 @@ class alignas(cache_line_pair) Worker {
   void offer(Loop& loop) {
     loop_ = &loop;
     state_ = State::Offered;
-    offered_.ring();
+    offered_.notify();
   }
 
   void withdraw_or_wait() {
@@ -141,7 +141,7 @@ class alignas(cache_line_pair) Worker {
       if (!state_.compare_exchange_strong(expected, State::Running)) continue;
       loop_->run_tasks(thread);
       state_ = State::Idle;
-      finished_.ring();
+      finished_.notify();
     }
   }
 
@@ -149,8 +149,8 @@ class alignas(cache_line_pair) Worker {
   Loop* loop_ = nullptr;
   // An idle worker may be spinning on the caller's core. So it yields, while the caller, which has
   // more to do, does not.
-  Doorbell offered_{/*yields=*/true};
-  Doorbell finished_{/*yields=*/false};
+  SpinCondition offered_{/*yields=*/true};
+  SpinCondition finished_{/*yields=*/false};
 };
 
 /// It is never destroyed, so kernels can still run while the process exits.
@@ -169,7 +169,7 @@ class Pool {
       loop.run_tasks(0);
       return;
     }
-    const std::span<Worker* const> helpers = hire(static_cast<std::size_t>(threads) - 1);
+    const std::span<Worker* const> helpers = start_workers(static_cast<std::size_t>(threads) - 1);
     for (Worker* worker : helpers) worker->offer(loop);
     loop.run_tasks(0);
     for (Worker* worker : helpers) worker->withdraw_or_wait();
@@ -180,7 +180,7 @@ class Pool {
   Pool() = default;
 
   /// Up to `count` workers, each started when it is first needed.
-  std::span<Worker* const> hire(std::size_t count) {
+  std::span<Worker* const> start_workers(std::size_t count) {
     try {
       workers_.reserve(count);  // So that no worker is started and then lost.
       while (workers_.size() < count) {

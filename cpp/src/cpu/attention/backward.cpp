@@ -90,7 +90,7 @@ class AttentionBackwardKernel final : public TiledAttentionKernel {
 
   void run(const KernelArguments& arguments) const override {
     pack_keys_and_values(arguments);
-    team_.share_singly(arguments.workspace, [&](std::int64_t task, std::byte* scratch) {
+    team_.for_each_item(arguments.workspace, [&](std::int64_t task, std::byte* scratch) {
       const MicrokernelScope scope(arithmetic_.microkernel());
       if (task < part_count() * slices_) {
         return run_part(arguments, task % part_count(), task / part_count(), scratch);

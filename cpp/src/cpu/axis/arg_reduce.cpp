@@ -25,11 +25,11 @@ std::int64_t find(const std::byte* line, std::int64_t length, const std::byte* w
 
 /// Finds the extreme value first and its position after, since both passes are then free of
 /// branches that are hard to predict.
-class ArgReduceKernel final : public LineKernel {
+class ArgReduceKernel final : public AxisKernel {
  public:
   ArgReduceKernel(const ArgReduce& spec, const KernelLayouts& layouts)
-      : LineKernel(layouts, spec.axis, 0.4),
-        fold_(fold_routine(spec.combiner, working_dtype(layouts.inputs[0].dtype))),
+      : AxisKernel(layouts, spec.axis, 0.4),
+        reduce_rows_(reduce_routine(spec.combiner, working_dtype(layouts.inputs[0].dtype))),
         find_(visit_working_dtype(layouts.inputs[0].dtype,
                                   []<class Stored>() { return &find<Stored>; })) {}
 
@@ -38,13 +38,13 @@ class ArgReduceKernel final : public LineKernel {
     for (std::int64_t line = 0; line < batch.lines; ++line) {
       const std::byte* elements = batch.inputs[0][line];
       alignas(double) std::array<std::byte, sizeof(double)> extreme{};
-      fold_(extreme.data(), elements, 1, batch.length);
+      reduce_rows_(extreme.data(), elements, 1, batch.length);
       as<std::uint32_t>(batch.output)[line] =
           static_cast<std::uint32_t>(find_(elements, batch.length, extreme.data()));
     }
   }
 
-  FoldRoutine fold_;
+  ReduceRoutine reduce_rows_;
   std::int64_t (*find_)(const std::byte*, std::int64_t, const std::byte*);
 };
 

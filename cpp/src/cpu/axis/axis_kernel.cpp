@@ -49,7 +49,7 @@ LoopNest nest_of(const KernelLayouts& layouts, int axis, bool only_strided) {
 
 }  // namespace
 
-LineKernel::LineKernel(const KernelLayouts& layouts, int axis, double nanoseconds_per_element)
+AxisKernel::AxisKernel(const KernelLayouts& layouts, int axis, double nanoseconds_per_element)
     : lines_(nest_of(layouts, axis, false)) {
   const std::int64_t length = std::max<std::int64_t>(layouts.inputs[0].shape[axis], 1);
   team_ =
@@ -69,7 +69,7 @@ LineKernel::LineKernel(const KernelLayouts& layouts, int axis, double nanosecond
   }
 }
 
-LineKernel::Operand LineKernel::describe(const Layout& layout, int axis, int place) {
+AxisKernel::Operand AxisKernel::describe(const Layout& layout, int axis, int place) {
   const bool is_ahead = place != Output && is_strided(layout, axis);
   if (is_vector(layout)) axis = 0;
   const std::int64_t length = layout.shape[axis];
@@ -88,7 +88,7 @@ LineKernel::Operand LineKernel::describe(const Layout& layout, int axis, int pla
   return operand;
 }
 
-void LineKernel::run_batches(const KernelArguments& arguments, std::int64_t begin, std::int64_t end,
+void AxisKernel::run_batches(const KernelArguments& arguments, std::int64_t begin, std::int64_t end,
                              Loaded ahead, std::byte* scratch) const {
   lines_.for_each_run<PlaceCount>(begin, end, batch_size_, [&](auto offsets, std::int64_t lines) {
     std::byte* destination = arguments.outputs[0] + offsets[Output];
@@ -115,7 +115,7 @@ void LineKernel::run_batches(const KernelArguments& arguments, std::int64_t begi
   });
 }
 
-void LineKernel::run(const KernelArguments& arguments) const {
+void AxisKernel::run(const KernelArguments& arguments) const {
   const auto run_lines = [&](std::int64_t begin, std::int64_t end, std::byte* scratch) {
     if (!strided_lines_) return run_batches(arguments, begin, end, {}, scratch);
     strided_lines_->for_each_run<PlaceCount>(
@@ -131,7 +131,7 @@ void LineKernel::run(const KernelArguments& arguments) const {
           begin += lines;
         });
   };
-  team_.share(arguments.workspace, run_lines, batch_size_);
+  team_.for_each_range(arguments.workspace, run_lines, batch_size_);
 }
 
 }  // namespace plait::cpu

@@ -16,7 +16,7 @@ namespace plait::cpu {
 /// Maps a line of each input to a line of the output. Whatever their layouts, the lines reach
 /// `process` in batches, each line with adjacent elements of the working dtype. An input that is
 /// a vector is one line, which goes with every line of the first input.
-class LineKernel : public Kernel {
+class AxisKernel : public Kernel {
  public:
   std::size_t workspace_bytes() const final { return team_.workspace_bytes(); }
   Division division() const final { return team_.division(batch_size_); }
@@ -40,7 +40,7 @@ class LineKernel : public Kernel {
     std::byte* scratch;
   };
 
-  LineKernel(const KernelLayouts& layouts, int axis, double nanoseconds_per_element);
+  AxisKernel(const KernelLayouts& layouts, int axis, double nanoseconds_per_element);
 
   std::int64_t most_lines() const { return batch_size_; }
   /// Sets aside scratch for `process`, and returns its offset.

@@ -8,11 +8,11 @@
 namespace plait::cpu {
 namespace {
 
-class RowKernel final : public LineKernel {
+class RowKernel final : public AxisKernel {
  public:
   RowKernel(RowRoutine routine, RowOptions options, const KernelLayouts& layouts,
             double nanoseconds_per_element)
-      : LineKernel(layouts, static_cast<int>(layouts.inputs[0].shape.size()) - 1,
+      : AxisKernel(layouts, static_cast<int>(layouts.inputs[0].shape.size()) - 1,
                    nanoseconds_per_element),
         routine_(routine),
         options_(options) {}
@@ -47,7 +47,7 @@ std::unique_ptr<Kernel> prepare(const SoftmaxBackward& /*spec*/, const KernelLay
 }
 
 std::unique_ptr<Kernel> prepare(const LogSumExp& /*spec*/, const KernelLayouts& layouts) {
-  return row_kernel(&RowRoutines::log_sum_exp, layouts, 0.5);
+  return row_kernel(&RowRoutines::logsumexp, layouts, 0.5);
 }
 
 std::unique_ptr<Kernel> prepare(const Norm& spec, const KernelLayouts& layouts) {
@@ -60,7 +60,7 @@ std::unique_ptr<Kernel> prepare(const NormBackward& spec, const KernelLayouts& l
 
 std::unique_ptr<Kernel> prepare(const Rotate& spec, const KernelLayouts& layouts) {
   return row_kernel(
-      spec.interleaved ? &RowRoutines::rotate_neighbours : &RowRoutines::rotate_halves, layouts,
+      spec.interleaved ? &RowRoutines::rotate_interleaved : &RowRoutines::rotate_halves, layouts,
       0.3, {.pairs = layouts.inputs[1].shape.back()});
 }
 

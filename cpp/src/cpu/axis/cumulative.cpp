@@ -22,10 +22,10 @@ void accumulate(std::byte* output, const std::byte* input, std::int64_t length, 
   }
 }
 
-class CumulativeKernel final : public LineKernel {
+class CumulativeKernel final : public AxisKernel {
  public:
   CumulativeKernel(const Cumulative& spec, const KernelLayouts& layouts)
-      : LineKernel(layouts, spec.axis, spec.combiner == Combiner::LogAddExp ? 20 : 1),
+      : AxisKernel(layouts, spec.axis, spec.combiner == Combiner::LogAddExp ? 20 : 1),
         accumulate_(visit_combiner(
             spec.combiner, layouts.inputs[0].dtype,
             []<Combiner Kind, class Stored>() { return &accumulate<Kind, Stored>; })),

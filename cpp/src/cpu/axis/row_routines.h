@@ -31,11 +31,11 @@ using RowRoutine = void (*)(const RowCall& call);
 struct RowRoutines {
   RowRoutine softmax;
   RowRoutine softmax_backward;
-  RowRoutine log_sum_exp;
+  RowRoutine logsumexp;
   RowRoutine norm;
   RowRoutine norm_backward;
   RowRoutine rotate_halves;
-  RowRoutine rotate_neighbours;
+  RowRoutine rotate_interleaved;
 };
 
 }  // namespace plait::cpu

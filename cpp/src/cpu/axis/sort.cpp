@@ -117,10 +117,10 @@ void radix_sort(Entries entries, Entries spare, std::int64_t length, Key greates
 }
 
 /// For short lines of four-byte elements, which is what routing sorts.
-class RankKernel final : public LineKernel {
+class RankKernel final : public AxisKernel {
  public:
   RankKernel(const ArgSort& spec, const KernelLayouts& layouts)
-      : LineKernel(layouts, spec.axis, 2),
+      : AxisKernel(layouts, spec.axis, 2),
         make_keys_(narrow_key_maker(layouts.inputs[0].dtype)),
         keys_(reserve(most_lines() * layouts.inputs[0].shape[spec.axis] * 4 + cache_line)) {}
 
@@ -138,10 +138,10 @@ class RankKernel final : public LineKernel {
   std::int64_t keys_;  ///< An offset in scratch.
 };
 
-class SortKernel final : public LineKernel {
+class SortKernel final : public AxisKernel {
  public:
   SortKernel(const ArgSort& spec, const KernelLayouts& layouts)
-      : LineKernel(layouts, spec.axis, 6), make_keys_(key_maker(layouts.inputs[0].dtype)) {
+      : AxisKernel(layouts, spec.axis, 6), make_keys_(key_maker(layouts.inputs[0].dtype)) {
     const std::int64_t length = layouts.inputs[0].shape[spec.axis];
     keys_ = reserve(length * 8);
     spare_keys_ = reserve(length * 8);
@@ -212,10 +212,10 @@ K bound_of_least(const K* keys, std::int64_t length, std::int64_t count, K* mini
 /// nearer the high end it reverses the line and inverts the keys. Only keys within a bound are ever
 /// compared in pairs.
 template <class K, class KeyMaker>
-class SelectKernel final : public LineKernel {
+class SelectKernel final : public AxisKernel {
  public:
   SelectKernel(const ArgSort& spec, const KernelLayouts& layouts, KeyMaker make_keys)
-      : LineKernel(layouts, spec.axis, 1),
+      : AxisKernel(layouts, spec.axis, 1),
         make_keys_(make_keys),
         length_(layouts.inputs[0].shape[spec.axis]),
         is_mirrored_(length_ - spec.begin < spec.end),

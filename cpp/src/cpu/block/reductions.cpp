@@ -7,7 +7,8 @@ namespace plait::cpu {
 namespace {
 
 template <Combiner Kind, class Stored>
-void fold(std::byte* results, const std::byte* elements, std::int64_t rows, std::int64_t length) {
+void reduce_rows(std::byte* results, const std::byte* elements, std::int64_t rows,
+                 std::int64_t length) {
   using T = element::Number<Stored>;
   for (std::int64_t row = 0; row < rows; ++row) {
     const T* x = as<T>(elements) + row * length;
@@ -27,12 +28,12 @@ void fold(std::byte* results, const std::byte* elements, std::int64_t rows, std:
 
 }  // namespace
 
-FoldRoutine fold_routine(Combiner combiner, Dtype dtype) {
+ReduceRoutine reduce_routine(Combiner combiner, Dtype dtype) {
   if (dtype == Dtype::Float32) {
-    if (const FoldRoutine routine = vector_routines().fold(combiner)) return routine;
+    if (const ReduceRoutine routine = vector_routines().reduction(combiner)) return routine;
   }
-  return visit_combiner(combiner, dtype, []<Combiner Kind, class Stored>() -> FoldRoutine {
-    return fold<Kind, Stored>;
+  return visit_combiner(combiner, dtype, []<Combiner Kind, class Stored>() -> ReduceRoutine {
+    return reduce_rows<Kind, Stored>;
   });
 }
 

@@ -32,12 +32,12 @@ namespace {
 
 /// Reads an operand a chunk at a time, and repeats a uniform one, so that one loop serves whether
 /// it is uniform or not.
-class Stretches {
+class ChunkedOperand {
  public:
   static constexpr std::int64_t length = 128;
 
   /// Kept out of line, since hundreds of routines call it.
-  [[gnu::noinline]] Stretches(const BlockCall& call, int operand, std::int64_t size)
+  [[gnu::noinline]] ChunkedOperand(const BlockCall& call, int operand, std::int64_t size)
       : data_(call.operands[operand]), step_(size) {
     if ((call.uniform >> operand & 1U) == 0) return;
     visit_size(size, [&]<class Bits>() {
@@ -66,10 +66,10 @@ void unary(const BlockCall& call) {
 
 template <class Op, class T, class Result>
 void binary(const BlockCall& call) {
-  const Stretches left(call, 0, sizeof(T));
-  const Stretches right(call, 1, sizeof(T));
-  for (std::int64_t start = 0; start < call.count; start += Stretches::length) {
-    const std::int64_t count = std::min(Stretches::length, call.count - start);
+  const ChunkedOperand left(call, 0, sizeof(T));
+  const ChunkedOperand right(call, 1, sizeof(T));
+  for (std::int64_t start = 0; start < call.count; start += ChunkedOperand::length) {
+    const std::int64_t count = std::min(ChunkedOperand::length, call.count - start);
     auto* result = as<Result>(call.result) + start;
     const auto* x = as<T>(left.from(start));
     const auto* y = as<T>(right.from(start));
@@ -81,11 +81,11 @@ void binary(const BlockCall& call) {
 
 template <class Bits>
 void select(const BlockCall& call) {
-  const Stretches conditions(call, 0, 1);
-  const Stretches left(call, 1, sizeof(Bits));
-  const Stretches right(call, 2, sizeof(Bits));
-  for (std::int64_t start = 0; start < call.count; start += Stretches::length) {
-    const std::int64_t count = std::min(Stretches::length, call.count - start);
+  const ChunkedOperand conditions(call, 0, 1);
+  const ChunkedOperand left(call, 1, sizeof(Bits));
+  const ChunkedOperand right(call, 2, sizeof(Bits));
+  for (std::int64_t start = 0; start < call.count; start += ChunkedOperand::length) {
+    const std::int64_t count = std::min(ChunkedOperand::length, call.count - start);
     std::byte* result = call.result + start * sizeof(Bits);
     const std::byte* condition = conditions.from(start);
     const std::byte* x = left.from(start);

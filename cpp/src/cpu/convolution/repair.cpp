@@ -33,7 +33,7 @@ class RepairKernel final : public Kernel {
         shape_(layouts.outputs[0].shape),
         dtype_(layouts.outputs[0].dtype),
         widen_(is_half(dtype_) ? cast_routine(dtype_, Dtype::Float32) : nullptr),
-        add_up_(fold_routine(Combiner::Sum, working_dtype(dtype_))),
+        add_up_(reduce_routine(Combiner::Sum, working_dtype(dtype_))),
         team_(element_count(shape_), 0.1 * static_cast<double>(element_count(shape_))) {}
 
   Division division() const override { return team_.division(); }
@@ -41,11 +41,12 @@ class RepairKernel final : public Kernel {
   void run(const KernelArguments& arguments) const override {
     visit_dtype(dtype_, [&]<class T>() {
       if constexpr (HalfType<T> || std::is_floating_point_v<T>) {
-        team_.share(nullptr, [&](std::int64_t begin, std::int64_t end, std::byte* /*scratch*/) {
-          for (; begin < end; begin += block_capacity) {
-            repair<T>(arguments, begin, std::min(block_capacity, end - begin));
-          }
-        });
+        team_.for_each_range(nullptr,
+                             [&](std::int64_t begin, std::int64_t end, std::byte* /*scratch*/) {
+                               for (; begin < end; begin += block_capacity) {
+                                 repair<T>(arguments, begin, std::min(block_capacity, end - begin));
+                               }
+                             });
       } else {
         fail<std::logic_error>("conv", "has no kernel for ", dtype_);
       }
@@ -114,7 +115,7 @@ class RepairKernel final : public Kernel {
   Shape shape_;
   Dtype dtype_;
   BlockRoutine widen_;
-  FoldRoutine add_up_;
+  ReduceRoutine add_up_;
   Team team_;
 };
 

@@ -226,12 +226,14 @@ class Problem {
                              const Real* vectors) const {
     const std::int64_t n = n_;
     for (std::int64_t column = 0; column < n; ++column) {
-      const Real turn = imaginary[column];
-      output<Complex>(0, n)[column] = Complex(std::complex(real[column], turn));
+      const Real imaginary_part = imaginary[column];
+      output<Complex>(0, n)[column] = Complex(std::complex(real[column], imaginary_part));
       if (vectors == nullptr) continue;
-      const Real* parts = vectors + (turn < 0 ? column - 1 : column) * n;
+      const Real* parts = vectors + (imaginary_part < 0 ? column - 1 : column) * n;
       for (std::int64_t row = 0; row < n; ++row) {
-        const Real second = turn == 0 ? 0 : turn > 0 ? -parts[n + row] : parts[n + row];
+        const Real second = imaginary_part == 0  ? 0
+                            : imaginary_part > 0 ? -parts[n + row]
+                                                 : parts[n + row];
         output<Complex>(1, n * n)[row * n + column] = Complex(std::complex(parts[row], second));
       }
     }

@@ -12,14 +12,14 @@
 namespace plait::cpu {
 
 /// One thread's use of a schedule: its registers, and the addresses of the operands' blocks.
-class Machine {
+class Interpreter {
  public:
   static std::int64_t scratch_bytes(const Schedule& schedule) {
     const std::size_t bases = Schedule::first_operand + schedule.operand_count;
     return schedule.register_bytes + static_cast<std::int64_t>(bases * sizeof(std::byte*));
   }
 
-  Machine(const Schedule& schedule, std::byte* scratch)
+  Interpreter(const Schedule& schedule, std::byte* scratch)
       : schedule_(schedule), bases_(as<std::byte*>(scratch + schedule.register_bytes)) {
     bases_[Schedule::registers] = scratch;
     bases_[Schedule::constant_pool] =
@@ -34,7 +34,7 @@ class Machine {
   /// Executes a step for a block of `count` elements. One that loads or stores an operand which is
   /// not dense is left to `transfer(destination, source)`.
   template <class Transfer>
-  void take(const Schedule::Step& step, std::int64_t count, const Transfer& transfer) const {
+  void execute(const Schedule::Step& step, std::int64_t count, const Transfer& transfer) const {
     prefetch(step);
     const auto [x, y, z] = step.operands;
     if (step.action == Schedule::Action::Chain) return run_chain(step, count);

@@ -19,18 +19,18 @@ void list_addresses(const KernelArguments& arguments, std::span<std::byte*> addr
 Schedule schedule_for(const Program& program, const KernelLayouts& layouts, const Tiling& tiling) {
   const bool is_large =
       tiling.block_count() * tiling.full_block().count >= least_elements_to_stream;
-  std::vector<BlockForm> forms;
-  forms.reserve(layouts.outputs.size() + layouts.inputs.size());
+  std::vector<BlockLayout> block_layouts;
+  block_layouts.reserve(layouts.outputs.size() + layouts.inputs.size());
   for (const auto& side : {layouts.outputs, layouts.inputs}) {
     for (const Layout& layout : side) {
-      const auto operand = static_cast<int>(forms.size());
+      const auto operand = static_cast<int>(block_layouts.size());
       const bool is_dense = tiling.is_dense(operand, size_of(layout.dtype));
       const bool is_invariant = tiling.is_invariant(operand);
-      forms.push_back({layout.dtype, is_dense, tiling.is_uniform(operand), is_invariant,
-                       is_large && is_dense && !is_invariant});
+      block_layouts.push_back({layout.dtype, is_dense, tiling.is_uniform(operand), is_invariant,
+                               is_large && is_dense && !is_invariant});
     }
   }
-  return schedule_program(program, forms, tiling.full_block().count);
+  return schedule_program(program, block_layouts, tiling.full_block().count);
 }
 
 class ProgramKernel final : public Kernel {
@@ -41,7 +41,7 @@ class ProgramKernel final : public Kernel {
         team_(tiling_.block_count(),
               schedule_.nanoseconds_per_element *
                   static_cast<double>(tiling_.block_count() * tiling_.full_block().count)) {
-    team_.reserve(Machine::scratch_bytes(schedule_));
+    team_.reserve(Interpreter::scratch_bytes(schedule_));
   }
 
   std::size_t workspace_bytes() const override { return team_.workspace_bytes(); }
@@ -49,9 +49,10 @@ class ProgramKernel final : public Kernel {
   Division division() const override { return team_.division(); }
 
   void run(const KernelArguments& arguments) const override {
-    team_.share(arguments.workspace, [&](std::int64_t begin, std::int64_t end, std::byte* scratch) {
-      run_blocks(arguments, begin, end, scratch);
-    });
+    team_.for_each_range(arguments.workspace,
+                         [&](std::int64_t begin, std::int64_t end, std::byte* scratch) {
+                           run_blocks(arguments, begin, end, scratch);
+                         });
   }
 
  private:
@@ -60,21 +61,21 @@ class ProgramKernel final : public Kernel {
 
   void run_blocks(const KernelArguments& arguments, std::int64_t begin, std::int64_t end,
                   std::byte* scratch) const {
-    const Machine machine(schedule_, scratch);
+    const Interpreter interpreter(schedule_, scratch);
     const std::span steps(schedule_.steps);
-    list_addresses(arguments, machine.operands());
-    take(steps.first(schedule_.invariant_step_count), tiling_.full_block(), machine);
+    list_addresses(arguments, interpreter.operands());
+    execute(steps.first(schedule_.invariant_step_count), tiling_.full_block(), interpreter);
     for (std::int64_t index = begin; index < end; ++index) {
-      list_addresses(arguments, machine.operands());
-      const Tiling::Block block = tiling_.locate(index, machine.operands());
-      take(steps.subspan(schedule_.invariant_step_count), block, machine);
+      list_addresses(arguments, interpreter.operands());
+      const Tiling::Block block = tiling_.locate(index, interpreter.operands());
+      execute(steps.subspan(schedule_.invariant_step_count), block, interpreter);
     }
   }
 
-  void take(std::span<const Schedule::Step> steps, const Tiling::Block& block,
-            const Machine& machine) const {
+  void execute(std::span<const Schedule::Step> steps, const Tiling::Block& block,
+               const Interpreter& interpreter) const {
     for (const Schedule::Step& step : steps) {
-      machine.take(step, block.count, [&](std::byte* destination, const std::byte* source) {
+      interpreter.execute(step, block.count, [&](std::byte* destination, const std::byte* source) {
         const bool is_load = step.action == Schedule::Action::Load;
         tiling_.copy({destination, is_load ? Tiling::scratch : step.result, source,
                       is_load ? step.operands[0] : Tiling::scratch,
@@ -101,14 +102,15 @@ class CopyKernel final : public Kernel {
   Division division() const override { return team_.division(); }
 
   void run(const KernelArguments& arguments) const override {
-    team_.share(nullptr, [&](std::int64_t begin, std::int64_t end, std::byte* /*scratch*/) {
-      for (std::int64_t index = begin; index < end; ++index) {
-        std::array<std::byte*, 2> addresses{};
-        list_addresses(arguments, addresses);
-        const Tiling::Block block = tiling_.locate(index, addresses);
-        tiling_.copy({addresses[0], 0, addresses[1], 1, size_}, block);
-      }
-    });
+    team_.for_each_range(nullptr,
+                         [&](std::int64_t begin, std::int64_t end, std::byte* /*scratch*/) {
+                           for (std::int64_t index = begin; index < end; ++index) {
+                             std::array<std::byte*, 2> addresses{};
+                             list_addresses(arguments, addresses);
+                             const Tiling::Block block = tiling_.locate(index, addresses);
+                             tiling_.copy({addresses[0], 0, addresses[1], 1, size_}, block);
+                           }
+                         });
   }
 
  private:

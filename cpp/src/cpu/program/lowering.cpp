@@ -57,7 +57,7 @@ struct Value {
 
 class Lowering {
  public:
-  Lowering(const Program& program, std::span<const BlockForm> operands)
+  Lowering(const Program& program, std::span<const BlockLayout> operands)
       : operands_(operands),
         output_count_(static_cast<int>(program.outputs.size())),
         operand_count_(static_cast<int>(operands.size())) {
@@ -105,10 +105,11 @@ class Lowering {
   }
 
   void add_operand(int operand) {
-    const BlockForm& form = operands_[operand];
+    const BlockLayout& layout = operands_[operand];
     schedule_.nanoseconds_per_element += nanoseconds_to_move;
-    add_slot({form.dtype, form.is_uniform, form.is_invariant, Schedule::first_operand + operand});
-    if (operand >= output_count_) values_.push_back({form.dtype, operand});
+    add_slot(
+        {layout.dtype, layout.is_uniform, layout.is_invariant, Schedule::first_operand + operand});
+    if (operand >= output_count_) values_.push_back({layout.dtype, operand});
   }
 
   void add_constant(const Program::Constant& constant) {
@@ -175,8 +176,8 @@ class Lowering {
   /// Whether the value is neither uniform within a block nor the same for every block.
   bool varies(Value& value) {
     if (value.chain.length > 0) return true;
-    const Slot& form = slot(working(value));
-    return !form.is_uniform && !form.is_invariant;
+    const Slot& layout = slot(working(value));
+    return !layout.is_uniform && !layout.is_invariant;
   }
 
   /// Adds the op to the longer of its operands' chains, or starts one.
@@ -282,7 +283,7 @@ class Lowering {
     }
   }
 
-  std::span<const BlockForm> operands_;
+  std::span<const BlockLayout> operands_;
   int output_count_;
   int operand_count_;
   std::vector<Value> values_;
@@ -291,7 +292,7 @@ class Lowering {
 
 }  // namespace
 
-Schedule lower_program(const Program& program, std::span<const BlockForm> operands) {
+Schedule lower_program(const Program& program, std::span<const BlockLayout> operands) {
   return Lowering(program, operands).finish();
 }
 

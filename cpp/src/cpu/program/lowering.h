@@ -6,6 +6,6 @@
 namespace plait::cpu {
 
 /// The slots and the steps, in the program's order. No register has a place yet.
-Schedule lower_program(const Program& program, std::span<const BlockForm> operands);
+Schedule lower_program(const Program& program, std::span<const BlockLayout> operands);
 
 }  // namespace plait::cpu

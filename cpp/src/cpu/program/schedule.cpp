@@ -73,7 +73,7 @@ void hoist_invariant_steps(Schedule& schedule) {
 }
 
 /// Each step prefetches a share of the next blocks, in proportion to the time that it takes.
-void plan_prefetching(Schedule& schedule, std::span<const BlockForm> operands,
+void plan_prefetching(Schedule& schedule, std::span<const BlockLayout> operands,
                       std::int64_t block_length) {
   for (int operand = 0; operand < std::ssize(operands); ++operand) {
     if (!operands[operand].is_streamed) continue;
@@ -94,7 +94,7 @@ void plan_prefetching(Schedule& schedule, std::span<const BlockForm> operands,
 
 }  // namespace
 
-Schedule schedule_program(const Program& program, std::span<const BlockForm> operands,
+Schedule schedule_program(const Program& program, std::span<const BlockLayout> operands,
                           std::int64_t block_length) {
   Schedule schedule = lower_program(program, operands);
   const RegisterAllocation allocation(schedule, block_length);

@@ -12,7 +12,7 @@
 namespace plait::cpu {
 
 /// What the blocks of an operand are like. Operands are numbered with the outputs first.
-struct BlockForm {
+struct BlockLayout {
   Dtype dtype;
   bool is_dense;      ///< Each is row-major with no gaps.
   bool is_uniform;    ///< Each repeats one element.
@@ -84,7 +84,7 @@ struct Schedule {
   double nanoseconds_per_element = 0;
 };
 
-Schedule schedule_program(const Program& program, std::span<const BlockForm> operands,
+Schedule schedule_program(const Program& program, std::span<const BlockLayout> operands,
                           std::int64_t block_length);
 
 }  // namespace plait::cpu

@@ -14,7 +14,8 @@ Dtype output_dtype(const Program& program, std::size_t input_count) {
 TileProgram::TileProgram(const Program& program, std::span<const Layout> inputs,
                          std::vector<Pitch> pitches, Tile largest, bool cuts_rows)
     : pitches_(std::move(pitches)) {
-  std::vector<BlockForm> forms{{output_dtype(program, inputs.size()), true, false, false, false}};
+  std::vector<BlockLayout> block_layouts{
+      {output_dtype(program, inputs.size()), true, false, false, false}};
   const bool is_large = element_count(inputs[0].shape) >= least_elements_to_stream;
   for (std::size_t input = 0; input < inputs.size(); ++input) {
     const auto [row, column] = pitches_[input];
@@ -23,21 +24,22 @@ TileProgram::TileProgram(const Program& program, std::span<const Layout> inputs,
     const bool is_one_column = largest.columns == 1;
     const bool has_adjacent_rows = is_one_row || (!cuts_rows && row == largest.columns * size);
     const bool is_dense = has_adjacent_rows && (is_one_column || column == size);
-    forms.push_back({.dtype = inputs[input].dtype,
-                     .is_dense = is_dense,
-                     .is_uniform = (is_one_row || row == 0) && (is_one_column || column == 0),
-                     .is_invariant = false,
-                     .is_streamed = is_large && is_dense});
+    block_layouts.push_back(
+        {.dtype = inputs[input].dtype,
+         .is_dense = is_dense,
+         .is_uniform = (is_one_row || row == 0) && (is_one_column || column == 0),
+         .is_invariant = false,
+         .is_streamed = is_large && is_dense});
   }
-  result_bytes_ = whole_cache_lines(largest.count() * size_of(forms[0].dtype));
-  schedule_ = schedule_program(program, forms, largest.count());
+  result_bytes_ = whole_cache_lines(largest.count() * size_of(block_layouts[0].dtype));
+  schedule_ = schedule_program(program, block_layouts, largest.count());
 }
 
 const std::byte* TileProgram::run(Tile tile, std::byte* scratch) const {
-  const Machine machine(schedule_, scratch + result_bytes_);
-  machine.operands()[0] = scratch;
+  const Interpreter interpreter(schedule_, scratch + result_bytes_);
+  interpreter.operands()[0] = scratch;
   for (const Schedule::Step& step : schedule_.steps) {
-    machine.take(step, tile.count(), [&](std::byte* destination, const std::byte* source) {
+    interpreter.execute(step, tile.count(), [&](std::byte* destination, const std::byte* source) {
       const std::int64_t size = size_of(schedule_.slots[step.result].dtype);
       const Pitch dense{tile.columns * size, size};
       const bool is_load = step.action == Schedule::Action::Load;

@@ -19,12 +19,14 @@ class TileProgram {
   TileProgram(const Program& program, std::span<const Layout> inputs, std::vector<Pitch> pitches,
               Tile largest, bool cuts_rows);
 
-  std::int64_t scratch_bytes() const { return result_bytes_ + Machine::scratch_bytes(schedule_); }
+  std::int64_t scratch_bytes() const {
+    return result_bytes_ + Interpreter::scratch_bytes(schedule_);
+  }
   double nanoseconds_per_element() const { return schedule_.nanoseconds_per_element; }
 
   /// Where to put the address of each input's tile before calling `run`.
   std::span<std::byte*> inputs(std::byte* scratch) const {
-    return Machine(schedule_, scratch + result_bytes_).operands().subspan(1);
+    return Interpreter(schedule_, scratch + result_bytes_).operands().subspan(1);
   }
   /// Gives the tile, row-major and in the output's dtype.
   const std::byte* run(Tile tile, std::byte* scratch) const;

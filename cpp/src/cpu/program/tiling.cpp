@@ -50,11 +50,11 @@ Tiling::Tiling(const KernelLayouts& layouts, std::int64_t capacity, std::int64_t
     inner_piece_ = std::min(inner_piece_, capacity / rows);
   }
 
-  for (std::int64_t room = capacity / inner_piece_; room > 1 && first_loop_ > 0;) {
+  for (std::int64_t remaining = capacity / inner_piece_; remaining > 1 && first_loop_ > 0;) {
     middle_count_ *= outer_piece_;
     --first_loop_;
-    outer_piece_ = std::min(room, nest_.extent(first_loop_));
-    room /= outer_piece_;
+    outer_piece_ = std::min(remaining, nest_.extent(first_loop_));
+    remaining /= outer_piece_;
   }
   for (int loop = 0; loop < nest_.depth(); ++loop) {
     block_count_ *= divide_up(nest_.extent(loop), piece(loop));

@@ -29,7 +29,7 @@ constexpr std::int64_t leaf_tiles = 32;
 /// With fewer groups than this, each is cut into parts that threads can share.
 constexpr std::int64_t wanted_tasks = 128;
 /// Shorter runs do not fill the vectors of a horizontal reduction.
-constexpr std::int64_t shortest_fold = 8;
+constexpr std::int64_t shortest_horizontal_run = 8;
 /// Rows this wide repay a call each, so they are read where they lie.
 constexpr std::int64_t wide_row = 64;
 /// The same, when it is a call for each step of a program.
@@ -63,7 +63,8 @@ bool lies_along_runs(const LoopNest& kept, const LoopNest& reduced) {
   if (kept.inner_extent() == 1) return true;
   const std::int64_t across = std::abs(kept.inner_stride(Input));
   const std::int64_t along = std::abs(reduced.inner_stride(Input));
-  return reduced.inner_extent() >= shortest_fold && along != 0 && (along < across || across == 0);
+  return reduced.inner_extent() >= shortest_horizontal_run && along != 0 &&
+         (along < across || across == 0);
 }
 
 class ReduceKernel final : public Kernel {
@@ -74,18 +75,18 @@ class ReduceKernel final : public Kernel {
         size_(size_of(dtype_)),
         kept_(nest_of(reduction, false)),
         reduced_(nest_of(reduction, true)),
-        folds_(lies_along_runs(kept_, reduced_)),
+        is_horizontal_(lies_along_runs(kept_, reduced_)),
         input_(stored_dtype_, pitch_of(Input)),
         output_(stored_dtype_, {0, kept_.inner_stride(Output)}),
         combine_(element_routine(op_of(reduction.spec.combiner), dtype_)),
         copy_(copy_routine(dtype_)),
-        fold_(fold_routine(reduction.spec.combiner, dtype_)) {
+        reduce_rows_(reduce_routine(reduction.spec.combiner, dtype_)) {
     visit_working_dtype(dtype_, [&]<class Stored>() {
       write(identity_.data(), identity_of<Stored>(reduction.spec.combiner));
     });
     choose_tile(size_of(reduction.leader.dtype),
                 reduction.program != nullptr ? wide_program_row : wide_row);
-    if (reduction.program != nullptr) adopt(*reduction.program, reduction.layouts.inputs);
+    if (reduction.program != nullptr) fuse_program(*reduction.program, reduction.layouts.inputs);
     divide_work();
   }
 
@@ -107,16 +108,17 @@ class ReduceKernel final : public Kernel {
 
   void run(const KernelArguments& arguments) const override {
     std::byte* partials = arguments.workspace + team_.workspace_bytes();
-    team_.share(arguments.workspace, [&](std::int64_t begin, std::int64_t end, std::byte* scratch) {
-      for (std::int64_t task = begin; task < end; ++task) {
-        const Group group = group_at(task / parts_, arguments, scratch);
-        const std::int64_t part = task % parts_;
-        std::byte* results = parts_ == 1 ? results_of(group) : partials + task * group_bytes_;
-        reduce_tiles(group, tiles_ * part / parts_, tiles_ * (part + 1) / parts_, results,
-                     scratch + stack_);
-        if (parts_ == 1) store(group);
-      }
-    });
+    team_.for_each_range(
+        arguments.workspace, [&](std::int64_t begin, std::int64_t end, std::byte* scratch) {
+          for (std::int64_t task = begin; task < end; ++task) {
+            const Group group = group_at(task / parts_, arguments, scratch);
+            const std::int64_t part = task % parts_;
+            std::byte* results = parts_ == 1 ? results_of(group) : partials + task * group_bytes_;
+            reduce_tiles(group, tiles_ * part / parts_, tiles_ * (part + 1) / parts_, results,
+                         scratch + stack_);
+            if (parts_ == 1) store(group);
+          }
+        });
     for (std::int64_t index = 0; parts_ > 1 && index < groups_; ++index) {
       const Group group = group_at(index, arguments, arguments.workspace);
       const std::byte* first = partials + index * parts_ * group_bytes_;
@@ -140,26 +142,26 @@ class ReduceKernel final : public Kernel {
 
   Pitch pitch_of(int operand) const {
     const Pitch pitch{kept_.inner_stride(operand), reduced_.inner_stride(operand)};
-    return folds_ ? pitch : Pitch{pitch.column, pitch.row};
+    return is_horizontal_ ? pitch : Pitch{pitch.column, pitch.row};
   }
 
   Tile tile_of(std::int64_t width, std::int64_t depth) const {
-    return folds_ ? Tile{width, depth} : Tile{depth, width};
+    return is_horizontal_ ? Tile{width, depth} : Tile{depth, width};
   }
 
-  void adopt(const Program& program, std::span<const Layout> inputs) {
+  void fuse_program(const Program& program, std::span<const Layout> inputs) {
     std::vector<Pitch> pitches;
     for (int input = 0; input < std::ssize(inputs); ++input) {
       pitches.push_back(pitch_of(FirstOfProgram + input));
     }
     program_.emplace(program, inputs, std::move(pitches), tile_of(width_, depth_),
-                     (folds_ ? tiles_per_run_ : groups_per_run_) > 1);
+                     (is_horizontal_ ? tiles_per_run_ : groups_per_run_) > 1);
     input_ = TileAccess(stored_dtype_, {0, size_of(stored_dtype_)});
   }
 
   void choose_tile(std::int64_t stored_size, std::int64_t wide) {
     const std::int64_t run = std::max<std::int64_t>(reduced_.inner_extent(), 1);
-    if (folds_) {
+    if (is_horizontal_) {
       depth_ = std::min(run, block_capacity);
       const bool has_gaps = kept_.inner_stride(Input) != run * stored_size;
       width_ = has_gaps && run >= wide ? 1 : block_capacity / depth_;
@@ -188,7 +190,7 @@ class ReduceKernel final : public Kernel {
     if (program_) team_.reserve(program_->scratch_bytes());  // At the start of the scratch.
     group_bytes_ = whole_cache_lines(width_ * size_);
     buffer_ = team_.reserve(input_.buffer_bytes({depth_, width_}));
-    totals_ = team_.reserve(folds_ ? group_bytes_ : depth_ * width_ * size_);
+    totals_ = team_.reserve(is_horizontal_ ? group_bytes_ : depth_ * width_ * size_);
     const auto levels =
         static_cast<std::int64_t>(std::bit_width(static_cast<std::uint64_t>(tiles_ / leaf_tiles)));
     stack_ = team_.reserve(levels * group_bytes_);
@@ -230,8 +232,8 @@ class ReduceKernel final : public Kernel {
                     std::byte* stack) const {
     if (begin == end) return copy_({results, {identity_.data()}, group.width, 1});
     if (end - begin <= leaf_tiles) {
-      return folds_ ? fold_leaf(group, begin, end, results)
-                    : column_leaf(group, begin, end, results);
+      return is_horizontal_ ? row_leaf(group, begin, end, results)
+                            : column_leaf(group, begin, end, results);
     }
     const std::int64_t middle = begin + (end - begin) / 2;
     reduce_tiles(group, begin, middle, results, stack);
@@ -256,13 +258,13 @@ class ReduceKernel final : public Kernel {
   }
 
   /// For tiles that have a row for each result.
-  void fold_leaf(const Group& group, std::int64_t begin, std::int64_t end,
-                 std::byte* results) const {
-    std::byte* folded = results;
+  void row_leaf(const Group& group, std::int64_t begin, std::int64_t end,
+                std::byte* results) const {
+    std::byte* partial = results;
     for_each_tile(group, begin, end, [&](const std::byte* elements, std::int64_t depth) {
-      fold_(folded, elements, group.width, depth);
-      if (folded != results) combine_into(results, folded, group.width);
-      folded = group.scratch + totals_;
+      reduce_rows_(partial, elements, group.width, depth);
+      if (partial != results) combine_into(results, partial, group.width);
+      partial = group.scratch + totals_;
     });
   }
 
@@ -301,13 +303,13 @@ class ReduceKernel final : public Kernel {
   std::int64_t size_;
   LoopNest kept_;
   LoopNest reduced_;
-  bool folds_;
+  bool is_horizontal_;
   std::optional<TileProgram> program_;
   TileAccess input_;
   TileAccess output_;
   BlockRoutine combine_;
   BlockRoutine copy_;
-  FoldRoutine fold_;
+  ReduceRoutine reduce_rows_;
   std::array<std::byte, sizeof(double)> identity_{};
 
   // A tile spans `width_` results along the innermost kept loop, and `depth_` elements of each

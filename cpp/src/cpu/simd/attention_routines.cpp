@@ -212,11 +212,11 @@ void softmax_columns(float* scores, Tile tile, const OnlineSoftmax& softmax) {
     const Floats shift = as_shift(max(upper, lower));
     Floats total = {};
     for (std::int64_t key = 0; key < tile.rows; ++key) {
-      const Floats weight = normal_exp(load(column + key * tile_side) - shift);
+      const Floats weight = flushed_exp(load(column + key * tile_side) - shift);
       store(column + key * tile_side, weight);
       total += weight;
     }
-    const Floats rescale = normal_exp(before - shift);
+    const Floats rescale = flushed_exp(before - shift);
     store(softmax.totals + query, fma(load(softmax.totals + query), rescale, total));
     float* sums = softmax.sums.data + query;
     for (std::int64_t left = softmax.features; left > 0; --left, sums += tile_side) {
@@ -233,15 +233,15 @@ void softmax_rows(float* scores, Tile tile, const OnlineSoftmax& softmax) {
     for (std::int64_t key = 0; key < tile.columns; key += lanes) {
       largest = max(load(row + key), largest);
     }
-    softmax.largest[query] = fold_lanes(largest, [](Floats a, Floats b) { return max(a, b); });
+    softmax.largest[query] = reduce_lanes(largest, [](Floats a, Floats b) { return max(a, b); });
     const Floats shift = as_shift(broadcast(softmax.largest[query]));
     Floats total = {};
     for (std::int64_t key = 0; key < tile.columns; key += lanes) {
-      const Floats weight = normal_exp(load(row + key) - shift);
+      const Floats weight = flushed_exp(load(row + key) - shift);
       store(row + key, weight);
       total += weight;
     }
-    const Floats rescale = normal_exp(before - shift);
+    const Floats rescale = flushed_exp(before - shift);
     softmax.totals[query] = softmax.totals[query] * rescale[0] + sum_lanes(total);
     float* const sums = softmax.sums.data + query * softmax.sums.stride;
     for (std::int64_t feature = 0; feature < softmax.features; feature += lanes) {
@@ -255,8 +255,8 @@ void merge(const OnlineSoftmax& whole, const OnlineSoftmax& other, std::int64_t 
     const Floats own = broadcast(whole.largest[query]);
     const Floats others = broadcast(other.largest[query]);
     const Floats largest = max(own, others);
-    const Floats own_rescale = normal_exp(own - as_shift(largest));
-    const Floats other_rescale = normal_exp(others - as_shift(largest));
+    const Floats own_rescale = flushed_exp(own - as_shift(largest));
+    const Floats other_rescale = flushed_exp(others - as_shift(largest));
     whole.largest[query] = largest[0];
     whole.totals[query] =
         whole.totals[query] * own_rescale[0] + other.totals[query] * other_rescale[0];
@@ -277,7 +277,7 @@ void softmax_backward(float* scores, float* cotangents, Tile tile, const float* 
     const Floats delta = load(deltas + query);
     for (std::int64_t offset = query; offset < tile.rows * tile_side; offset += tile_side) {
       const Floats probability =
-          normal_exp(min(broadcast(88), load(scores + offset) - shift - remainder));
+          flushed_exp(min(broadcast(88), load(scores + offset) - shift - remainder));
       store(scores + offset, probability);
       store(cotangents + offset, probability * (load(cotangents + offset) - delta));
     }

@@ -145,7 +145,7 @@ BlockRoutine element(ElementOp op) {
 }
 
 template <class Op>
-float fold_row(const float* x, std::int64_t length, float identity) {
+float reduce_row(const float* x, std::int64_t length, float identity) {
   // Four running totals hide the latency of one.
   Floats totals[4] = {broadcast(identity), broadcast(identity), broadcast(identity),
                       broadcast(identity)};
@@ -158,27 +158,27 @@ float fold_row(const float* x, std::int64_t length, float identity) {
   Floats total = Op::apply(Op::apply(totals[0], totals[1]), Op::apply(totals[2], totals[3]));
   for (; index + lanes <= length; index += lanes) total = Op::apply(total, load(x + index));
   if (index < length) total = Op::apply(total, load_tail(x, length, identity));
-  return fold_lanes(total, [](Floats a, Floats b) { return Op::apply(a, b); });
+  return reduce_lanes(total, [](Floats a, Floats b) { return Op::apply(a, b); });
 }
 
 template <class Op, const float& Neutral>
-void fold_rows(std::byte* results, const std::byte* elements, std::int64_t rows,
-               std::int64_t length) {
+void reduce_rows(std::byte* results, const std::byte* elements, std::int64_t rows,
+                 std::int64_t length) {
   for (std::int64_t row = 0; row < rows; ++row) {
     reinterpret_cast<float*>(results)[row] =
-        fold_row<Op>(Varying{elements}.at(row * length), length, Neutral);
+        reduce_row<Op>(Varying{elements}.at(row * length), length, Neutral);
   }
 }
 
-FoldRoutine fold(Combiner combiner) {
+ReduceRoutine reduction(Combiner combiner) {
   static constexpr float zero = 0;
   static constexpr float one = 1;
   static constexpr float lowest = -infinity;
   switch (combiner) {
-    case Combiner::Sum: return fold_rows<Add, zero>;
-    case Combiner::Product: return fold_rows<Multiply, one>;
-    case Combiner::Max: return fold_rows<Maximum, lowest>;
-    case Combiner::Min: return fold_rows<Minimum, infinity>;
+    case Combiner::Sum: return reduce_rows<Add, zero>;
+    case Combiner::Product: return reduce_rows<Multiply, one>;
+    case Combiner::Max: return reduce_rows<Maximum, lowest>;
+    case Combiner::Min: return reduce_rows<Minimum, infinity>;
     case Combiner::LogAddExp: break;
   }
   return nullptr;
@@ -252,7 +252,7 @@ void transpose_tile(std::byte* destination, RowPlaces to, const std::byte* sourc
 
 constexpr VectorRoutines table = {
     .element = element,
-    .fold = fold,
+    .reduction = reduction,
     .from_float16 = unary<Identity, float, Float16>,
     .from_bfloat16 = unary<Identity, float, BFloat16>,
     .to_float16 = unary<Identity, Float16>,

@@ -46,7 +46,7 @@ struct Fit {
 /// Rounds the weights to `grid`, and gives the best grid for the codes that they get. It regresses
 /// the residuals on the codes, since the weights' own sums would cancel to noise.
 Fit regress(const Group& group, Grid grid, Floats unit) {
-  const Floats slope = reciprocal_or_zero(grid.scale);
+  const Floats inverse_scale = reciprocal_or_zero(grid.scale);
   float total = 0;
   Floats codes = {};
   Floats squared_codes = {};
@@ -54,7 +54,7 @@ Fit regress(const Group& group, Grid grid, Floats unit) {
   Floats squared_residuals = {};
   Floats products = {};
   for (int i = 0; i < group.size; ++i) {
-    const Floats position = (group.weights[i] - grid.bias) * slope;
+    const Floats position = (group.weights[i] - grid.bias) * inverse_scale;
     const Floats code = nearest_code(position, group.top);
     const Floats residual = position - code;
     const Floats weighted_code = group.importance[i] * code;
@@ -69,13 +69,13 @@ Fit regress(const Group& group, Grid grid, Floats unit) {
   const Floats mean_code = codes / total;
   const Floats mean_residual = residuals / total;
   const Floats covariance = products - residuals * mean_code;
-  const Floats stretch = covariance / (squared_codes - codes * mean_code);
-  const Floats error = squared_residuals - residuals * mean_residual - stretch * covariance;
+  const Floats scale_change = covariance / (squared_codes - codes * mean_code);
+  const Floats error = squared_residuals - residuals * mean_residual - scale_change * covariance;
   const Floats step = grid.scale / unit;
-  const Floats shift = mean_residual - stretch * mean_code;
+  const Floats shift = mean_residual - scale_change * mean_code;
   // With hardly any spread of codes to regress on, the change of scale is noise.
-  return {{grid.scale + grid.scale * stretch, grid.bias + grid.scale * shift},
-          abs(stretch) < 0.5F ? error * step * step : broadcast(__builtin_inff())};
+  return {{grid.scale + grid.scale * scale_change, grid.bias + grid.scale * shift},
+          abs(scale_change) < 0.5F ? error * step * step : broadcast(__builtin_inff())};
 }
 
 Grid fit_grid(const Group& group) {
@@ -147,12 +147,12 @@ void fit_groups(const detail::AffineFit& fit, std::int64_t matrix, std::int64_t 
 
   const int codes_per_word = 32 / fit.bits;
   const int words_per_group = fit.group_size / codes_per_word;
-  const Floats slope = reciprocal_or_zero(scale);
+  const Floats inverse_scale = reciprocal_or_zero(scale);
   for (int index = 0; index < words_per_group; ++index) {
     Words word = {};
     for (int i = 0; i < codes_per_word; ++i) {
       const Floats weight = group.weights[index * codes_per_word + i];
-      const Floats code = nearest_code((weight - bias) * slope, top);
+      const Floats code = nearest_code((weight - bias) * inverse_scale, top);
       word |= bit_cast<Words>(__builtin_convertvector(code, Ints)) << (i * fit.bits);
     }
     for (int lane = 0; lane < lanes && lane < count; ++lane) {

@@ -19,14 +19,14 @@ float largest(const float* x, std::int64_t length) {
     odd = max(load(x + index + lanes), odd);
   }
   if (index + lanes <= length) odd = max(load(x + index), odd);
-  return fold_lanes(max(even, odd), [](Floats a, Floats b) { return max(a, b); });
+  return reduce_lanes(max(even, odd), [](Floats a, Floats b) { return max(a, b); });
 }
 
 /// The sum of `term(x...)` over the elements of some rows. Chunks are added up in a double, so
 /// that the error does not grow with the length.
 template <class Term, class... Rows>
 [[gnu::always_inline]] inline float sum_row(std::int64_t length, const Term& term, Rows... rows) {
-  constexpr std::int64_t stretch = 64 * lanes;
+  constexpr std::int64_t chunk = 64 * lanes;
   const std::int64_t end = whole_vectors(length);
   // Two running sums hide the latency of one.
   Floats even = {};
@@ -39,7 +39,7 @@ template <class Term, class... Rows>
   }
   double total = 0;
   for (std::int64_t index = 0;; even = Floats{}) {
-    const std::int64_t stop = index + stretch < end ? index + stretch : end;
+    const std::int64_t stop = index + chunk < end ? index + chunk : end;
     Floats odd = {};
     for (; index + lanes < stop; index += 2 * lanes) {
       even += term(load(rows + index)...);
@@ -69,7 +69,7 @@ const float* row_of(const RowCall& call, int input, std::int64_t row) {
   return call.inputs[input].first + row * call.inputs[input].stride;
 }
 
-constexpr auto itself = [](Floats x) { return x; };
+constexpr auto identity = [](Floats x) { return x; };
 
 /// For rows that fit one vector, as a router's do.
 void short_softmax(const RowCall& call) {
@@ -77,7 +77,7 @@ void short_softmax(const RowCall& call) {
   for (std::int64_t row = 0; row < call.rows; ++row) {
     const Floats x = is_element ? load_first(row_of(call, 0, row), call.length) : -infinity;
     const Floats weights =
-        normal_exp(x - fold_lanes(x, [](Floats a, Floats b) { return max(a, b); }));
+        flushed_exp(x - reduce_lanes(x, [](Floats a, Floats b) { return max(a, b); }));
     store_first(call.results + row * call.length, weights / sum_lanes(weights), call.length);
   }
 }
@@ -92,28 +92,31 @@ void softmax(const RowCall& call) {
   for (std::int64_t row = 0; row < call.rows; ++row) {
     float* results = call.results + row * length;
     const float shift = results[0];
-    map_row(results, length, [=](Floats x) { return normal_exp(x - shift); }, row_of(call, 0, row));
+    map_row(
+        results, length, [=](Floats x) { return flushed_exp(x - shift); }, row_of(call, 0, row));
   }
   for (std::int64_t row = 0; row < call.rows; ++row) {
     float* results = call.results + row * length;
-    const float factor = 1 / sum_row(length, itself, results);
+    const float factor = 1 / sum_row(length, identity, results);
     map_row(results, length, [=](Floats weight) { return weight * factor; }, results);
   }
 }
 
 void softmax_backward(const RowCall& call) {
   for (std::int64_t row = 0; row < call.rows; ++row) {
-    const float* shares = row_of(call, 0, row);
-    const float* slopes = row_of(call, 1, row);
+    const float* probabilities = row_of(call, 0, row);
+    const float* cotangents = row_of(call, 1, row);
     const float expected = sum_row(
-        call.length, [](Floats share, Floats slope) { return share * slope; }, shares, slopes);
+        call.length, [](Floats probability, Floats cotangent) { return probability * cotangent; },
+        probabilities, cotangents);
     map_row(
         call.results + row * call.length, call.length,
-        [=](Floats share, Floats slope) { return share * (slope - expected); }, shares, slopes);
+        [=](Floats probability, Floats cotangent) { return probability * (cotangent - expected); },
+        probabilities, cotangents);
   }
 }
 
-void log_sum_exp(const RowCall& call) {
+void logsumexp(const RowCall& call) {
   for (std::int64_t row = 0; row < call.rows; ++row) {
     call.results[row] = largest(row_of(call, 0, row), call.length);
   }
@@ -121,7 +124,7 @@ void log_sum_exp(const RowCall& call) {
     const float* x = row_of(call, 0, row);
     const float shift = call.results[row];
     if (__builtin_isfinite(shift)) {
-      const auto weight = [=](Floats value) { return normal_exp(value - shift); };
+      const auto weight = [=](Floats value) { return flushed_exp(value - shift); };
       call.results[row] += __builtin_logf(sum_row(call.length, weight, x));
     } else if (sum_row(
                    call.length, [](Floats value) { return value != value ? value : 0; }, x) != 0) {
@@ -131,17 +134,17 @@ void log_sum_exp(const RowCall& call) {
 }
 
 /// A norm computes (x - mean) * scale. The mean is zero for RMSNorm.
-struct Spread {
-  float centre;
+struct NormStatistics {
+  float mean;
   float scale;
 };
 
-Spread spread_of(const float* x, std::int64_t length, const Norm& spec) {
+NormStatistics statistics_of(const float* x, std::int64_t length, const Norm& spec) {
   const auto count = static_cast<float>(length);
-  const float centre = spec.centred ? sum_row(length, itself, x) / count : 0;
+  const float mean = spec.centred ? sum_row(length, identity, x) / count : 0;
   const float squares =
-      sum_row(length, [=](Floats value) { return (value - centre) * (value - centre); }, x);
-  return {centre, 1 / __builtin_sqrtf(squares / count + spec.epsilon)};
+      sum_row(length, [=](Floats value) { return (value - mean) * (value - mean); }, x);
+  return {mean, 1 / __builtin_sqrtf(squares / count + spec.epsilon)};
 }
 
 void norm(const RowCall& call) {
@@ -150,8 +153,8 @@ void norm(const RowCall& call) {
   for (std::int64_t row = 0; row < call.rows; ++row) {
     float* results = call.results + row * call.length;
     const float* x = row_of(call, 0, row);
-    const Spread spread = spread_of(x, call.length, call.options.norm);
-    const auto plain = [=](Floats value) { return (value - spread.centre) * spread.scale; };
+    const NormStatistics statistics = statistics_of(x, call.length, call.options.norm);
+    const auto plain = [=](Floats value) { return (value - statistics.mean) * statistics.scale; };
     const auto weighted = [=](Floats value, Floats weight) { return plain(value) * weight; };
     const auto biased = [=](Floats value, Floats weight, Floats bias) {
       return fma(plain(value), weight, bias);
@@ -172,35 +175,37 @@ void norm_backward(const RowCall& call) {
   for (std::int64_t row = 0; row < call.rows; ++row) {
     float* results = call.results + row * length;
     const float* x = row_of(call, 0, row);
-    const float* slopes = row_of(call, 1, row);
+    const float* cotangents = row_of(call, 1, row);
     if (const float* weights = call.inputs[2].first) {
-      map_row(results, length, [](Floats a, Floats b) { return a * b; }, slopes, weights);
-      slopes = results;
+      map_row(results, length, [](Floats a, Floats b) { return a * b; }, cotangents, weights);
+      cotangents = results;
     }
-    const Spread spread = spread_of(x, length, call.options.norm);
-    const auto normal = [=](Floats value) { return (value - spread.centre) * spread.scale; };
+    const NormStatistics statistics = statistics_of(x, length, call.options.norm);
+    const auto normal = [=](Floats value) { return (value - statistics.mean) * statistics.scale; };
     // The parts of the cotangent that would only shift or rescale the row are taken out.
-    const float shift = call.options.norm.centred ? sum_row(length, itself, slopes) / count : 0;
-    const float stretch =
+    const float shift =
+        call.options.norm.centred ? sum_row(length, identity, cotangents) / count : 0;
+    const float projection =
         sum_row(
-            length, [=](Floats value, Floats slope) { return normal(value) * slope; }, x, slopes) /
+            length, [=](Floats value, Floats cotangent) { return normal(value) * cotangent; }, x,
+            cotangents) /
         count;
     map_row(
         results, length,
-        [=](Floats value, Floats slope) {
-          return (slope - shift - normal(value) * stretch) * spread.scale;
+        [=](Floats value, Floats cotangent) {
+          return (cotangent - shift - normal(value) * projection) * statistics.scale;
         },
-        x, slopes);
+        x, cotangents);
   }
 }
 
 /// Calls `rotate(results, x, cosines, sines)` for each row, and copies the features that stay.
-template <class Turn>
-void rotate_rows(const RowCall& call, const Turn& turn) {
+template <class Rotation>
+void rotate_rows(const RowCall& call, const Rotation& rotate) {
   for (std::int64_t row = 0; row < call.rows; ++row) {
     float* results = call.results + row * call.length;
     const float* x = row_of(call, 0, row);
-    turn(results, x, row_of(call, 1, row), row_of(call, 2, row));
+    rotate(results, x, row_of(call, 1, row), row_of(call, 2, row));
     for (std::int64_t index = 2 * call.options.pairs; index < call.length; ++index) {
       results[index] = x[index];
     }
@@ -219,7 +224,7 @@ void rotate_halves(const RowCall& call) {
   });
 }
 
-void rotate_neighbours(const RowCall& call) {
+void rotate_interleaved(const RowCall& call) {
   const std::int64_t pairs = call.options.pairs;
   rotate_rows(call, [=](float* __restrict results, const float* x, const float* cosines,
                         const float* sines) {
@@ -233,11 +238,11 @@ void rotate_neighbours(const RowCall& call) {
 constexpr RowRoutines table = {
     .softmax = softmax,
     .softmax_backward = softmax_backward,
-    .log_sum_exp = log_sum_exp,
+    .logsumexp = logsumexp,
     .norm = norm,
     .norm_backward = norm_backward,
     .rotate_halves = rotate_halves,
-    .rotate_neighbours = rotate_neighbours,
+    .rotate_interleaved = rotate_interleaved,
 };
 
 }  // namespace

@@ -84,26 +84,26 @@ inline Floats power_of_two(Words exponent) { return bit_cast<Floats>((exponent +
 }
 
 /// A shorter way to exp, for x <= 88. Results that would be subnormal, or nearly so, are zero.
-[[gnu::always_inline]] inline Floats normal_exp(Floats x) {
+[[gnu::always_inline]] inline Floats flushed_exp(Floats x) {
   const auto [exponent, fraction] = split_exponential(x);
   const Floats scale = power_of_two(exponent);
   return x < -87.0F ? Floats{} : fma(fraction, scale, scale);
 }
 
 /// expm1, for |x| <= 20.
-[[gnu::always_inline]] inline Floats modest_expm1(Floats x) {
+[[gnu::always_inline]] inline Floats bounded_expm1(Floats x) {
   const auto [exponent, fraction] = split_exponential(x);
   const Floats scale = power_of_two(exponent);
   return fma(fraction, scale, scale - 1.0F);
 }
 
 [[gnu::always_inline]] inline Floats expm1(Floats x) {
-  const Floats modest = modest_expm1(min(broadcast(20), max(broadcast(-20), x)));
-  return with_sign_of(x, abs(any_lane(x > 20.0F) ? (x > 20.0F ? exp(x) : modest) : modest));
+  const Floats bounded = bounded_expm1(min(broadcast(20), max(broadcast(-20), x)));
+  return with_sign_of(x, abs(any_lane(x > 20.0F) ? (x > 20.0F ? exp(x) : bounded) : bounded));
 }
 
 [[gnu::always_inline]] inline Floats tanh(Floats x) {
-  const Floats growth = modest_expm1(2.0F * min(broadcast(10), abs(x)));
+  const Floats growth = bounded_expm1(2.0F * min(broadcast(10), abs(x)));
   return with_sign_of(x, growth / (growth + 2.0F));
 }
 
@@ -181,8 +181,8 @@ struct Logarithm {
 
 /// sin(x - pi half_turns), negated where the lowest bit of `flips` is set. Angles too large for
 /// `half_turns` to be trusted go to `exact`.
-[[gnu::always_inline]] inline Floats sine_after(Floats x, Floats half_turns, Words flips,
-                                                float (*exact)(float)) {
+[[gnu::always_inline]] inline Floats reduced_sine(Floats x, Floats half_turns, Words flips,
+                                                  float (*exact)(float)) {
   // Nearly all digits cancel, so the subtraction takes doubles, and pi in two parts.
   const auto turns = __builtin_convertvector(half_turns, Doubles);
   const auto angle = __builtin_convertvector(
@@ -207,14 +207,14 @@ inline constexpr float inverse_pi = 0.318309886F;
 
 [[gnu::always_inline]] inline Floats sin(Floats x) {
   const Floats shifted = fma(x, broadcast(inverse_pi), broadcast(rounding_shift));
-  return sine_after(x, shifted - rounding_shift, bit_cast<Words>(shifted),
-                    [](float angle) { return __builtin_sinf(angle); });
+  return reduced_sine(x, shifted - rounding_shift, bit_cast<Words>(shifted),
+                      [](float angle) { return __builtin_sinf(angle); });
 }
 
 [[gnu::always_inline]] inline Floats cos(Floats x) {
   const Floats shifted = fma(x, broadcast(inverse_pi), broadcast(0.5F)) + rounding_shift;
-  return sine_after(x, (shifted - rounding_shift) - 0.5F, bit_cast<Words>(shifted),
-                    [](float angle) { return __builtin_cosf(angle); });
+  return reduced_sine(x, (shifted - rounding_shift) - 0.5F, bit_cast<Words>(shifted),
+                      [](float angle) { return __builtin_cosf(angle); });
 }
 
 }  // namespace plait::cpu::PLAIT_SIMD_NAMESPACE

@@ -72,9 +72,9 @@ namespace plait::cpu::PLAIT_SIMD_NAMESPACE {
 }
 
 [[gnu::always_inline]] inline Floats sinh(Floats x) {
-  const Floats growth = modest_expm1(min(broadcast(20), abs(x)));
-  const Floats modest = 0.5F * (growth + growth / (growth + 1.0F));
-  return with_sign_of(x, abs(abs(x) < 20.0F ? modest : half_exp(abs(x))));
+  const Floats growth = bounded_expm1(min(broadcast(20), abs(x)));
+  const Floats bounded = 0.5F * (growth + growth / (growth + 1.0F));
+  return with_sign_of(x, abs(abs(x) < 20.0F ? bounded : half_exp(abs(x))));
 }
 
 [[gnu::always_inline]] inline Floats cosh(Floats x) {

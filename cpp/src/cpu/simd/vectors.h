@@ -340,16 +340,16 @@ struct SwapLanes {
 
 /// Combines all lanes in a fixed order, as a tree.
 template <int Distance = lanes / 2, class Combine>
-float fold_lanes(Floats x, const Combine& combine) {
+float reduce_lanes(Floats x, const Combine& combine) {
   if constexpr (Distance == 0) {
     return x[0];
   } else {
-    return fold_lanes<Distance / 2>(combine(x, shuffle<SwapLanes<Distance>>(x, x)), combine);
+    return reduce_lanes<Distance / 2>(combine(x, shuffle<SwapLanes<Distance>>(x, x)), combine);
   }
 }
 
 inline float sum_lanes(Floats x) {
-  return fold_lanes(x, [](Floats a, Floats b) { return a + b; });
+  return reduce_lanes(x, [](Floats a, Floats b) { return a + b; });
 }
 
 /// Within each group of `Group` lanes, takes `Run` lanes from each vector in turn, starting at the
@@ -357,8 +357,8 @@ inline float sum_lanes(Floats x) {
 template <int Run, int Group, int Half>
 struct Interleave {
   static constexpr int source(int lane) {
-    const int turn = lane % Group / Run;
-    return turn % 2 * lanes + lane / Group * Group + Half * Group / 2 + turn / 2 * Run + lane % Run;
+    const int run = lane % Group / Run;
+    return run % 2 * lanes + lane / Group * Group + Half * Group / 2 + run / 2 * Run + lane % Run;
   }
 };
 

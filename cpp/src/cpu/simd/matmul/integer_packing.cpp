@@ -20,7 +20,7 @@ std::uint32_t largest_of(const float* x, int group_size) {
   for (int index = 0; index < group_size; index += lanes) {
     magnitudes = larger(abs(load(x + index)), magnitudes);
   }
-  return bit_cast<std::uint32_t>(fold_lanes(magnitudes, larger));
+  return bit_cast<std::uint32_t>(reduce_lanes(magnitudes, larger));
 }
 
 template <bool InBytes>
