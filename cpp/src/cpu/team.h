@@ -29,7 +29,7 @@ class Team {
 
   int threads() const { return threads_; }
   std::int64_t workspace_bytes() const { return threads_ * scratch_bytes_; }
-  /// For `for_each_range` with this `multiple`.
+  /// For `share` with this `multiple`.
   Division division(std::int64_t multiple = 1) const {
     const std::int64_t most = threads_ == 1 ? 1 : threads_ * tasks_per_thread;
     return {std::clamp<std::int64_t>(divide_up(items_, multiple), 1, most), nanoseconds_};
@@ -39,7 +39,7 @@ class Team {
   /// `multiple`. The ranges depend on the number of threads, so results must not depend on the
   /// ranges.
   template <class Body>
-  void for_each_range(std::byte* workspace, const Body& body, std::int64_t multiple = 1) const {
+  void share(std::byte* workspace, const Body& body, std::int64_t multiple = 1) const {
     if (threads_ == 1) return body(std::int64_t{0}, items_, workspace);
     const std::int64_t grain = divide_up(items_, multiple * threads_ * tasks_per_thread) * multiple;
     parallel_ranges(items_, grain, threads_, [&](std::int64_t begin, std::int64_t end, int thread) {
@@ -49,7 +49,7 @@ class Team {
 
   /// Calls `body(item, scratch)` for each item in turn: for items that are large, and unequal.
   template <class Body>
-  void for_each_item(std::byte* workspace, const Body& body) const {
+  void share_singly(std::byte* workspace, const Body& body) const {
     parallel_for(items_, threads_, [&](std::int64_t item, int thread) {
       body(item, workspace + thread * scratch_bytes_);
     });

@@ -77,7 +77,8 @@ class AttentionBackwardKernel final : public TiledAttentionKernel {
     query_rows_ = team_.reserve(keys_.tile_bytes());
     query_sums_ = team_.reserve(keys_.tile_bytes());
     cotangent_rows_ = team_.reserve(values_.tile_bytes());
-    with_keys_ = arithmetic_.products(layouts.inputs[Keys], {true, true, true}, team_);
+    with_keys_ = arithmetic_.products(
+        layouts.inputs[Keys], {.scores = true, .query_sums = true, .key_sums = true}, team_);
     with_values_ =
         arithmetic_.products(layouts.inputs[Values], {.scores = true, .key_sums = true}, team_);
     own_sums_ = team_.reserve(keeps_sums() ? 0 : sum_count_ * 4);
@@ -90,7 +91,7 @@ class AttentionBackwardKernel final : public TiledAttentionKernel {
 
   void run(const KernelArguments& arguments) const override {
     pack_keys_and_values(arguments);
-    team_.for_each_item(arguments.workspace, [&](std::int64_t task, std::byte* scratch) {
+    team_.share_singly(arguments.workspace, [&](std::int64_t task, std::byte* scratch) {
       const MicrokernelScope scope(arithmetic_.microkernel());
       if (task < part_count() * slices_) {
         return run_part(arguments, task % part_count(), task / part_count(), scratch);

@@ -54,7 +54,7 @@ class AttentionKernel final : public TiledAttentionKernel {
 
   void run(const KernelArguments& arguments) const override {
     pack_keys_and_values(arguments);
-    team_.for_each_item(arguments.workspace, [&](std::int64_t task, std::byte* scratch) {
+    team_.share_singly(arguments.workspace, [&](std::int64_t task, std::byte* scratch) {
       const QueryBlock block = block_at(task / parts_);
       const KeyRange keys = masking_.part_of_keys(task % parts_, parts_);
       auto* statistics = as<float>(scratch + statistics_);

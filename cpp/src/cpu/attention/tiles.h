@@ -120,7 +120,7 @@ class Masking {
   /// Roughly how many pairs of a query and a key there are to score.
   double pair_count() const { return pair_count_; }
 
-  /// Calls `visit(keys, is_biased)` for each tile of keys that is not wholly masked from the block.
+  /// Calls `visit(keys, is_biased)` for each tile of keys that is not wholly masked for the block.
   /// If it is biased, `biases` has a row for each query, and -infinity for padding. Tiles start at
   /// multiples of `tile_side`, as `among` must.
   template <class Visitor>

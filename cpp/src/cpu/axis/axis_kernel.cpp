@@ -131,7 +131,7 @@ void AxisKernel::run(const KernelArguments& arguments) const {
           begin += lines;
         });
   };
-  team_.for_each_range(arguments.workspace, run_lines, batch_size_);
+  team_.share(arguments.workspace, run_lines, batch_size_);
 }
 
 }  // namespace plait::cpu

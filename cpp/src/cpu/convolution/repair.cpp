@@ -41,12 +41,11 @@ class RepairKernel final : public Kernel {
   void run(const KernelArguments& arguments) const override {
     visit_dtype(dtype_, [&]<class T>() {
       if constexpr (HalfType<T> || std::is_floating_point_v<T>) {
-        team_.for_each_range(nullptr,
-                             [&](std::int64_t begin, std::int64_t end, std::byte* /*scratch*/) {
-                               for (; begin < end; begin += block_capacity) {
-                                 repair<T>(arguments, begin, std::min(block_capacity, end - begin));
-                               }
-                             });
+        team_.share(nullptr, [&](std::int64_t begin, std::int64_t end, std::byte* /*scratch*/) {
+          for (; begin < end; begin += block_capacity) {
+            repair<T>(arguments, begin, std::min(block_capacity, end - begin));
+          }
+        });
       } else {
         fail<std::logic_error>("conv", "has no kernel for ", dtype_);
       }

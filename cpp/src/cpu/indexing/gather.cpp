@@ -39,14 +39,13 @@ class GatherKernel final : public Kernel {
   Division division() const override { return team_.division(); }
 
   void run(const KernelArguments& arguments) const override {
-    team_.for_each_range(
-        nullptr, [&](std::int64_t begin, std::int64_t end, std::byte* /*scratch*/) {
-          nest_.for_each_run<3>(begin, end, end - begin, [&](auto offsets, std::int64_t length) {
-            if (looks_ahead_) prefetch_row(arguments, offsets[Output] / size_);
-            take(arguments.outputs[0] + offsets[Output], arguments.inputs[0] + offsets[Table],
-                 arguments.inputs[1] + offsets[Positions], length);
-          });
-        });
+    team_.share(nullptr, [&](std::int64_t begin, std::int64_t end, std::byte* /*scratch*/) {
+      nest_.for_each_run<3>(begin, end, end - begin, [&](auto offsets, std::int64_t length) {
+        if (looks_ahead_) prefetch_row(arguments, offsets[Output] / size_);
+        take(arguments.outputs[0] + offsets[Output], arguments.inputs[0] + offsets[Table],
+             arguments.inputs[1] + offsets[Positions], length);
+      });
+    });
   }
 
  private:

@@ -98,18 +98,17 @@ class RowScatterKernel final : public Kernel {
 
   void run(const KernelArguments& arguments) const override {
     if (geometry_.length == 0) return;
-    team_.for_each_range(
-        arguments.workspace, [&](std::int64_t begin, std::int64_t end, std::byte* scratch) {
-          const std::int64_t run = geometry_.lines.inner_extent();
-          for (std::int64_t task = begin; task < end; ++task) {
-            const std::int64_t strip = task / owners_;
-            const std::int64_t start = strip % strips_per_run_ * block_capacity;
-            const auto offsets = geometry_.lines.offsets<3>(strip / strips_per_run_ * run + start);
-            update({geometry_.line_at(arguments, offsets), std::min(block_capacity, run - start),
-                    task % owners_},
-                   scratch);
-          }
-        });
+    team_.share(arguments.workspace, [&](std::int64_t begin, std::int64_t end, std::byte* scratch) {
+      const std::int64_t run = geometry_.lines.inner_extent();
+      for (std::int64_t task = begin; task < end; ++task) {
+        const std::int64_t strip = task / owners_;
+        const std::int64_t start = strip % strips_per_run_ * block_capacity;
+        const auto offsets = geometry_.lines.offsets<3>(strip / strips_per_run_ * run + start);
+        update({geometry_.line_at(arguments, offsets), std::min(block_capacity, run - start),
+                task % owners_},
+               scratch);
+      }
+    });
   }
 
  private:
@@ -244,13 +243,12 @@ class ElementScatterKernel final : public Kernel {
 
   void run(const KernelArguments& arguments) const override {
     if (geometry_.length == 0) return;
-    team_.for_each_range(
-        arguments.workspace, [&](std::int64_t begin, std::int64_t end, std::byte* scratch) {
-          for (std::int64_t index = begin; index < end; ++index) {
-            routine_(geometry_.line_at(arguments, geometry_.lines.offsets<3>(index)),
-                     as<float>(scratch));
-          }
-        });
+    team_.share(arguments.workspace, [&](std::int64_t begin, std::int64_t end, std::byte* scratch) {
+      for (std::int64_t index = begin; index < end; ++index) {
+        routine_(geometry_.line_at(arguments, geometry_.lines.offsets<3>(index)),
+                 as<float>(scratch));
+      }
+    });
   }
 
  private:

@@ -39,13 +39,12 @@ class DequantizeKernel final : public Kernel {
 
   void run(const KernelArguments& arguments) const override {
     const std::int64_t row_blocks = divide_up(rows_.extent, block_rows);
-    team_.for_each_range(
-        arguments.workspace, [&](std::int64_t begin, std::int64_t end, std::byte* scratch) {
-          for (std::int64_t row_block = begin; row_block < end; ++row_block) {
-            run_row_block(arguments, row_block / row_blocks, row_block % row_blocks * block_rows,
-                          reinterpret_cast<float*>(scratch));
-          }
-        });
+    team_.share(arguments.workspace, [&](std::int64_t begin, std::int64_t end, std::byte* scratch) {
+      for (std::int64_t row_block = begin; row_block < end; ++row_block) {
+        run_row_block(arguments, row_block / row_blocks, row_block % row_blocks * block_rows,
+                      reinterpret_cast<float*>(scratch));
+      }
+    });
   }
 
  private:

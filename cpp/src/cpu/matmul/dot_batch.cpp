@@ -44,13 +44,12 @@ class DotBatchKernel final : public Kernel {
 
   void run(const KernelArguments& arguments) const override {
     const std::int64_t blocks = divide_up(rows_, block_rows);
-    team_.for_each_range(arguments.workspace,
-                         [&](std::int64_t begin, std::int64_t end, std::byte* scratch) {
-                           for (std::int64_t block = begin; block < end; ++block) {
-                             run_block(arguments, block / blocks, block % blocks * block_rows,
-                                       reinterpret_cast<float*>(scratch));
-                           }
-                         });
+    team_.share(arguments.workspace, [&](std::int64_t begin, std::int64_t end, std::byte* scratch) {
+      for (std::int64_t block = begin; block < end; ++block) {
+        run_block(arguments, block / blocks, block % blocks * block_rows,
+                  reinterpret_cast<float*>(scratch));
+      }
+    });
   }
 
  private:

@@ -10,7 +10,7 @@ namespace plait::cpu {
 
 /// How a product is cut to suit a microkernel and the caches.
 struct Blocking {
-  std::int64_t row_unit;     ///< A multiple of BLIS's MR, and more rows than a GEMV takes.
+  std::int64_t row_unit;  ///< A multiple of the tile's rows (MR), and more rows than a GEMV takes.
   std::int64_t block_rows;   ///< MC: the most rows that share one packing of the right operand.
   std::int64_t block_depth;  ///< KC: the most of the depth that is packed at a time.
   std::int64_t depth_unit;
@@ -24,7 +24,7 @@ struct Microkernel {
   PackerHandle right;
   MultiplyBlock* multiply;
   Blocking blocking;
-  /// One that is no default is used only when it is asked for by name.
+  /// If false, it is used only when it is asked for by name.
   bool is_default = true;
   /// Whether it takes float16 and float32 exactly, as sums of bfloat16 terms.
   bool splits = false;

@@ -49,10 +49,9 @@ class ProgramKernel final : public Kernel {
   Division division() const override { return team_.division(); }
 
   void run(const KernelArguments& arguments) const override {
-    team_.for_each_range(arguments.workspace,
-                         [&](std::int64_t begin, std::int64_t end, std::byte* scratch) {
-                           run_blocks(arguments, begin, end, scratch);
-                         });
+    team_.share(arguments.workspace, [&](std::int64_t begin, std::int64_t end, std::byte* scratch) {
+      run_blocks(arguments, begin, end, scratch);
+    });
   }
 
  private:
@@ -102,15 +101,14 @@ class CopyKernel final : public Kernel {
   Division division() const override { return team_.division(); }
 
   void run(const KernelArguments& arguments) const override {
-    team_.for_each_range(nullptr,
-                         [&](std::int64_t begin, std::int64_t end, std::byte* /*scratch*/) {
-                           for (std::int64_t index = begin; index < end; ++index) {
-                             std::array<std::byte*, 2> addresses{};
-                             list_addresses(arguments, addresses);
-                             const Tiling::Block block = tiling_.locate(index, addresses);
-                             tiling_.copy({addresses[0], 0, addresses[1], 1, size_}, block);
-                           }
-                         });
+    team_.share(nullptr, [&](std::int64_t begin, std::int64_t end, std::byte* /*scratch*/) {
+      for (std::int64_t index = begin; index < end; ++index) {
+        std::array<std::byte*, 2> addresses{};
+        list_addresses(arguments, addresses);
+        const Tiling::Block block = tiling_.locate(index, addresses);
+        tiling_.copy({addresses[0], 0, addresses[1], 1, size_}, block);
+      }
+    });
   }
 
  private:

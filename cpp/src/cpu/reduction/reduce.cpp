@@ -108,17 +108,16 @@ class ReduceKernel final : public Kernel {
 
   void run(const KernelArguments& arguments) const override {
     std::byte* partials = arguments.workspace + team_.workspace_bytes();
-    team_.for_each_range(
-        arguments.workspace, [&](std::int64_t begin, std::int64_t end, std::byte* scratch) {
-          for (std::int64_t task = begin; task < end; ++task) {
-            const Group group = group_at(task / parts_, arguments, scratch);
-            const std::int64_t part = task % parts_;
-            std::byte* results = parts_ == 1 ? results_of(group) : partials + task * group_bytes_;
-            reduce_tiles(group, tiles_ * part / parts_, tiles_ * (part + 1) / parts_, results,
-                         scratch + stack_);
-            if (parts_ == 1) store(group);
-          }
-        });
+    team_.share(arguments.workspace, [&](std::int64_t begin, std::int64_t end, std::byte* scratch) {
+      for (std::int64_t task = begin; task < end; ++task) {
+        const Group group = group_at(task / parts_, arguments, scratch);
+        const std::int64_t part = task % parts_;
+        std::byte* results = parts_ == 1 ? results_of(group) : partials + task * group_bytes_;
+        reduce_tiles(group, tiles_ * part / parts_, tiles_ * (part + 1) / parts_, results,
+                     scratch + stack_);
+        if (parts_ == 1) store(group);
+      }
+    });
     for (std::int64_t index = 0; parts_ > 1 && index < groups_; ++index) {
       const Group group = group_at(index, arguments, arguments.workspace);
       const std::byte* first = partials + index * parts_ * group_bytes_;

@@ -19,8 +19,7 @@ class IotaKernel final : public Kernel {
   Division division() const override { return team_.division(); }
 
   void run(const KernelArguments& arguments) const override {
-    team_.for_each_range(nullptr, [&](std::int64_t begin, std::int64_t end,
-                                      std::byte* /*scratch*/) {
+    team_.share(nullptr, [&](std::int64_t begin, std::int64_t end, std::byte* /*scratch*/) {
       visit_dtype(spec_.dtype, [&]<class T>() { count(as<T>(arguments.outputs[0]), begin, end); });
     });
   }

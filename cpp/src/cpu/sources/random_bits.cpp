@@ -21,17 +21,16 @@ class RandomBitsKernel final : public Kernel {
   Division division() const override { return team_.division(); }
 
   void run(const KernelArguments& arguments) const override {
-    team_.for_each_range(
-        nullptr, [&](std::int64_t begin, std::int64_t end, std::byte* /*scratch*/) {
-          for (std::int64_t index = begin / pairs_; index * pairs_ < end; ++index) {
-            const auto [output_offset, key_offset] = keys_.offsets<2>(index);
-            const std::byte* key = arguments.inputs[0] + key_offset;
-            routines_.threefry(as<std::uint32_t>(arguments.outputs[0] + output_offset), count_,
-                               std::max<std::int64_t>(begin - index * pairs_, 0),
-                               std::min(end - index * pairs_, pairs_), read<std::uint32_t>(key),
-                               read<std::uint32_t>(key + key_stride_));
-          }
-        });
+    team_.share(nullptr, [&](std::int64_t begin, std::int64_t end, std::byte* /*scratch*/) {
+      for (std::int64_t index = begin / pairs_; index * pairs_ < end; ++index) {
+        const auto [output_offset, key_offset] = keys_.offsets<2>(index);
+        const std::byte* key = arguments.inputs[0] + key_offset;
+        routines_.threefry(as<std::uint32_t>(arguments.outputs[0] + output_offset), count_,
+                           std::max<std::int64_t>(begin - index * pairs_, 0),
+                           std::min(end - index * pairs_, pairs_), read<std::uint32_t>(key),
+                           read<std::uint32_t>(key + key_stride_));
+      }
+    });
   }
 
  private:
