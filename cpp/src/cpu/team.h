@@ -29,18 +29,19 @@ class Team {
 
   int threads() const { return threads_; }
   std::int64_t workspace_bytes() const { return threads_ * scratch_bytes_; }
-  /// For work that is shared with this granule.
-  Division division(std::int64_t granule = 1) const {
+  /// For `share` with this `multiple`.
+  Division division(std::int64_t multiple = 1) const {
     const std::int64_t most = threads_ == 1 ? 1 : threads_ * tasks_per_thread;
-    return {std::clamp<std::int64_t>(divide_up(items_, granule), 1, most), nanoseconds_};
+    return {std::clamp<std::int64_t>(divide_up(items_, multiple), 1, most), nanoseconds_};
   }
 
-  /// Calls `body(begin, end, scratch)` for ranges that cover the items. The ranges depend on the
-  /// number of threads, so results must not depend on the ranges.
+  /// Calls `body(begin, end, scratch)` for ranges that cover the items, and start at multiples of
+  /// `multiple`. The ranges depend on the number of threads, so results must not depend on the
+  /// ranges.
   template <class Body>
-  void share(std::byte* workspace, const Body& body, std::int64_t granule = 1) const {
+  void share(std::byte* workspace, const Body& body, std::int64_t multiple = 1) const {
     if (threads_ == 1) return body(std::int64_t{0}, items_, workspace);
-    const std::int64_t grain = divide_up(items_, granule * threads_ * tasks_per_thread) * granule;
+    const std::int64_t grain = divide_up(items_, multiple * threads_ * tasks_per_thread) * multiple;
     parallel_ranges(items_, grain, threads_, [&](std::int64_t begin, std::int64_t end, int thread) {
       body(begin, end, workspace + thread * scratch_bytes_);
     });

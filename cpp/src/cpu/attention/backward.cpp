@@ -1,9 +1,10 @@
 // The AttentionBackward kernel.
 //
-// A block of queries passes the keys as it did forwards. Its own cotangent is then complete, and it
-// has added to those of the keys and values. A task therefore takes all the blocks of a group of
-// heads. If that leaves too few tasks, each takes a part of the blocks, and the parts' sums are
-// added up afterwards. The parts depend on the shapes alone, and so do the bits of the results.
+// A block of queries runs over the keys as in the forward pass. Its own cotangent is then complete,
+// and it has added to those of the keys and values. A task therefore takes all the blocks of a
+// group of heads. If that leaves too few tasks, each takes a part of the blocks, and the parts'
+// sums are added up afterwards. The parts depend on the shapes alone, and so do the bits of the
+// results.
 //
 // With many more threads than parts, the same sums are made in two passes: a task takes either one
 // block, for its own cotangent, or a slice of a part's keys. That works out each score twice.
@@ -12,15 +13,12 @@
 #include <cmath>
 #include <limits>
 
-#include "cpu/attention/products.h"
+#include "cpu/attention/kernel.h"
 #include "cpu/block/bits.h"
-#include "cpu/instruction_set.h"
 #include "cpu/kernels.h"
 
 namespace plait::cpu {
 namespace {
-
-enum Input : std::uint8_t { Queries, Keys, Values, LogSumExps, Deltas, Cotangent, Mask };
 
 constexpr std::int64_t wanted_tasks = 16;
 /// Each part has sums of its own, as large as the keys and the values.
@@ -42,37 +40,32 @@ struct Pass {
 /// A task's scratch, beside that of its products.
 struct Scratch {
   float scores[tile_side * tile_side];
-  float gains[tile_side * tile_side];
+  float score_cotangents[tile_side * tile_side];
   float biases[tile_side * tile_side];
   float shifts[tile_side];  ///< A query's logsumexp is its shift plus its remainder.
   float remainders[tile_side];
   float deltas[tile_side];
 };
 
-class AttentionBackwardKernel final : public Kernel {
+class AttentionBackwardKernel final : public TiledAttentionKernel {
  public:
   AttentionBackwardKernel(const AttentionBackward& spec, const KernelLayouts& layouts)
-      : scale_(spec.attention.scale),
+      : TiledAttentionKernel(spec.attention, layouts, Mask),
+        scale_(spec.attention.scale),
         delta_is_mean_(spec.delta_is_mean),
-        queries_(layouts.inputs[Queries]),
-        keys_(layouts.inputs[Keys]),
-        values_(layouts.inputs[Values]),
         logsumexps_(layouts.inputs[LogSumExps]),
         deltas_(layouts.inputs[Deltas]),
         cotangent_(layouts.inputs[Cotangent]),
         query_results_(layouts.outputs[Queries]),
         key_results_(layouts.outputs[Keys]),
         value_results_(layouts.outputs[Values]),
-        blocks_(layouts.inputs[Queries], layouts.inputs[Keys]),
-        visibility_(spec.attention, layouts, Mask),
-        arithmetic_(scale_, layouts, blocks_),
         key_count_(layouts.inputs[Keys].shape[2]),
         sum_count_(key_count_ * (keys_.width() + values_.width())),
         parts_(std::clamp<std::int64_t>(
             blocks_.per_group() / fewest_blocks_in_part, 1,
             std::min(most_parts, divide_up(wanted_tasks, blocks_.groups())))) {
     const double nanoseconds =
-        0.05 * visibility_.pair_count() * static_cast<double>(keys_.width() + values_.width());
+        0.05 * masking_.pair_count() * static_cast<double>(keys_.width() + values_.width());
     const std::int64_t threads = threads_for(nanoseconds);
     if (2 * threads > 3 * part_count()) {
       slices_ =
@@ -84,48 +77,40 @@ class AttentionBackwardKernel final : public Kernel {
     query_rows_ = team_.reserve(keys_.tile_bytes());
     query_sums_ = team_.reserve(keys_.tile_bytes());
     cotangent_rows_ = team_.reserve(values_.tile_bytes());
-    with_keys_ = arithmetic_.products(layouts.inputs[Keys], {true, true, true}, team_);
+    with_keys_ = arithmetic_.products(
+        layouts.inputs[Keys], {.scores = true, .query_sums = true, .key_sums = true}, team_);
     with_values_ =
-        arithmetic_.products(layouts.inputs[Values], {.project = true, .spread = true}, team_);
+        arithmetic_.products(layouts.inputs[Values], {.scores = true, .key_sums = true}, team_);
     own_sums_ = team_.reserve(keeps_sums() ? 0 : sum_count_ * 4);
-    shared_keys_ = team_.workspace_bytes();
-    shared_values_ = shared_keys_ + with_keys_->shared_bytes();
-    part_sums_ = shared_values_ + with_values_->shared_bytes();
+    lay_out_workspace();
   }
 
   std::size_t workspace_bytes() const override {
     return part_sums_ + (keeps_sums() ? part_count() * sum_count_ * 4 : 0);
   }
 
-  Division division() const override {
-    Division division = team_.division();
-    division.packed_bytes = part_sums_ - shared_keys_;
-    division.microkernel = arithmetic_.name();
-    return division;
-  }
-
   void run(const KernelArguments& arguments) const override {
-    with_keys_->pack(arguments.inputs[Keys], arguments.workspace + shared_keys_, team_.threads());
-    with_values_->pack(arguments.inputs[Values], arguments.workspace + shared_values_,
-                       team_.threads());
+    pack_keys_and_values(arguments);
     team_.share_singly(arguments.workspace, [&](std::int64_t task, std::byte* scratch) {
       const MicrokernelScope scope(arithmetic_.microkernel());
       if (task < part_count() * slices_) {
         return run_part(arguments, task % part_count(), task / part_count(), scratch);
       }
       const std::int64_t block = task - part_count() * slices_;
-      differentiate(arguments, blocks_.at(block % blocks_.groups(), block / blocks_.groups()),
-                    {visibility_.all_keys(), nullptr, true}, scratch);
+      run_block(arguments, blocks_.at(block % blocks_.groups(), block / blocks_.groups()),
+                {masking_.all_keys(), nullptr, true}, scratch);
     });
     if (!keeps_sums()) return;
     parallel_for(blocks_.groups() * tile_count(), team_.threads(),
                  [&](std::int64_t task, int /*thread*/) {
                    add_parts(arguments, task / tile_count(),
-                             visibility_.part_of_keys(task % tile_count(), tile_count()));
+                             masking_.part_of_keys(task % tile_count(), tile_count()));
                  });
   }
 
  private:
+  enum LaterInput : std::uint8_t { LogSumExps = Values + 1, Deltas, Cotangent, Mask };
+
   std::int64_t part_count() const { return blocks_.groups() * parts_; }
   std::int64_t tile_count() const { return divide_up(key_count_, tile_side); }
   /// Whether the sums of all the parts wait in the workspace until all tasks have ended.
@@ -146,13 +131,12 @@ class AttentionBackwardKernel final : public Kernel {
   void run_part(const KernelArguments& arguments, std::int64_t part, std::int64_t slice,
                 std::byte* scratch) const {
     float* sums = keeps_sums() ? sums_of(arguments, part) : as<float>(scratch + own_sums_);
-    const KeyRange keys = visibility_.part_of_keys(slice, slices_);
+    const KeyRange keys = masking_.part_of_keys(slice, slices_);
     for (const PaddedRows rows : {key_sums(sums, keys.first), value_sums(sums, keys.first)}) {
       std::fill_n(rows.data, keys.count * rows.stride, 0.0F);
     }
     for (std::int64_t index = part % parts_; index < blocks_.per_group(); index += parts_) {
-      differentiate(arguments, blocks_.at(part / parts_, index), {keys, sums, slices_ == 1},
-                    scratch);
+      run_block(arguments, blocks_.at(part / parts_, index), {keys, sums, slices_ == 1}, scratch);
     }
     if (!keeps_sums()) write_sums(arguments, part, keys, sums);
   }
@@ -177,51 +161,51 @@ class AttentionBackwardKernel final : public Kernel {
     value_results_.write(arguments.outputs[Values], rows, value_sums(sums, keys.first));
   }
 
-  void differentiate(const KernelArguments& arguments, const QueryBlock& block, const Pass& pass,
-                     std::byte* memory) const {
+  void run_block(const KernelArguments& arguments, const QueryBlock& block, const Pass& pass,
+                 std::byte* memory) const {
     Scratch& scratch = *as<Scratch>(memory);
     const std::int64_t rows = block.rows();
-    const TileProducts::Task of_keys{arguments.inputs[Keys], arguments.workspace + shared_keys_,
-                                     memory, block};
-    const TileProducts::Task of_values{arguments.inputs[Values],
-                                       arguments.workspace + shared_values_, memory, block};
+    const TileProducts::Task of_keys = key_task(arguments, block, memory);
+    const TileProducts::Task of_values = value_task(arguments, block, memory);
     const PaddedRows queries =
         queries_.read(arguments.inputs[Queries], block, as<float>(memory + query_rows_),
                       arithmetic_.query_scale());
     const PaddedRows cotangent =
         cotangent_.read(arguments.inputs[Cotangent], block, as<float>(memory + cotangent_rows_));
-    with_keys_->take_block(of_keys, queries);
-    with_values_->take_block(of_values, cotangent);
+    with_keys_->pack_block(of_keys, queries);
+    with_values_->pack_block(of_values, cotangent);
     logsumexps_.read_numbers(arguments.inputs[LogSumExps], block, scratch.shifts);
     deltas_.read_numbers(arguments.inputs[Deltas], block, scratch.deltas);
     std::ranges::fill(scratch.remainders, 0.0F);
 
     const auto for_each_scored_tile = [&](KeyRange among, const auto& visit) {
-      visibility_.for_each_tile(
+      masking_.for_each_tile(
           arguments, block, among, scratch.biases, [&](KeyRange keys, bool is_biased) {
-            with_keys_->project(of_keys, keys, scratch.scores);
+            with_keys_->compute_scores(of_keys, keys, scratch.scores);
             arithmetic_.finish_scaling(scratch.scores, keys.count * tile_side);
             if (is_biased)
               add_transposed_biases(scratch.scores, scratch.biases, rows, keys.count,
-                                    scratch.gains);
-            with_values_->project(of_values, keys, scratch.gains);
+                                    scratch.score_cotangents);
+            with_values_->compute_scores(of_values, keys, scratch.score_cotangents);
             visit(keys);
           });
     };
     if (std::any_of(scratch.shifts, scratch.shifts + rows, is_too_large)) {
-      normalise_again(scratch, rows, for_each_scored_tile);
+      renormalise(scratch, rows, for_each_scored_tile);
     }
     float* const query_sums = as<float>(memory + query_sums_);
     std::fill_n(query_sums, tile_side * keys_.width(), 0.0F);
     for_each_scored_tile(pass.keys, [&](KeyRange keys) {
-      routines_.differentiate(scratch.scores, scratch.gains, {keys.count, in_whole_vectors(rows)},
-                              scratch.shifts, scratch.remainders, scratch.deltas);
-      if (pass.of_queries) with_keys_->accumulate(of_keys, keys, scratch.gains, query_sums);
+      routines_.softmax_backward(scratch.scores, scratch.score_cotangents,
+                                 {keys.count, in_whole_vectors(rows)}, scratch.shifts,
+                                 scratch.remainders, scratch.deltas);
+      if (pass.of_queries)
+        with_keys_->add_query_sums(of_keys, keys, scratch.score_cotangents, query_sums);
       if (pass.key_sums == nullptr) return;
-      with_keys_->spread(of_keys, queries, keys, scratch.gains,
-                         key_sums(pass.key_sums, keys.first));
-      with_values_->spread(of_values, cotangent, keys, scratch.scores,
-                           value_sums(pass.key_sums, keys.first));
+      with_keys_->add_key_sums(of_keys, queries, keys, scratch.score_cotangents,
+                               key_sums(pass.key_sums, keys.first));
+      with_values_->add_key_sums(of_values, cotangent, keys, scratch.scores,
+                                 value_sums(pass.key_sums, keys.first));
     });
     if (!pass.of_queries) return;
     transpose_rows(queries, {query_sums, tile_side}, {keys_.features(), rows});
@@ -229,60 +213,46 @@ class AttentionBackwardKernel final : public Kernel {
     query_results_.write(arguments.outputs[Queries], block, queries);
   }
 
-  /// Makes the shifts the largest scores, which are subtracted exactly.
+  /// Recomputes each logsumexp with the largest score as its shift, which is subtracted exactly.
   template <class ForEachScoredTile>
-  void normalise_again(Scratch& scratch, std::int64_t rows,
-                       const ForEachScoredTile& for_each) const {
+  void renormalise(Scratch& scratch, std::int64_t rows, const ForEachScoredTile& for_each) const {
     std::ranges::fill(scratch.shifts, -std::numeric_limits<float>::infinity());
-    std::array<float, tile_side> gain_sums = {};
-    const RunningSoftmax softmax{
-        scratch.shifts, scratch.remainders, {gain_sums.data(), tile_side}, 1};
-    for_each(visibility_.all_keys(), [&](KeyRange keys) {
-      routines_.weigh_columns(scratch.scores, {keys.count, in_whole_vectors(rows)}, softmax);
+    std::array<float, tile_side> delta_sums = {};
+    const OnlineSoftmax softmax{
+        scratch.shifts, scratch.remainders, {delta_sums.data(), tile_side}, 1};
+    for_each(masking_.all_keys(), [&](KeyRange keys) {
+      routines_.softmax_columns(scratch.scores, {keys.count, in_whole_vectors(rows)}, softmax);
       for (std::int64_t key = 0; key < keys.count * tile_side; key += tile_side) {
         for (std::int64_t query = 0; query < rows; ++query) {
-          gain_sums[query] += scratch.scores[key + query] * scratch.gains[key + query];
+          delta_sums[query] += scratch.scores[key + query] * scratch.score_cotangents[key + query];
         }
       }
     });
     for (std::int64_t query = 0; query < in_whole_vectors(rows); ++query) {
       const float total = scratch.remainders[query];
       if (total == 0) continue;  // It sees no key.
-      if (delta_is_mean_) scratch.deltas[query] = gain_sums[query] / total;
+      if (delta_is_mean_) scratch.deltas[query] = delta_sums[query] / total;
       scratch.remainders[query] = std::log(total);
     }
   }
 
-  const AttentionRoutines& routines_ = routines<AttentionRoutines>();
   BlockRoutine add_ = element_routine(ElementOp::Add, Dtype::Float32);
   float scale_;
   bool delta_is_mean_;
-  HeadArray queries_;
-  HeadArray keys_;
-  HeadArray values_;
   HeadArray logsumexps_;
   HeadArray deltas_;
   HeadArray cotangent_;
   HeadArray query_results_;
   HeadArray key_results_;
   HeadArray value_results_;
-  QueryBlocks blocks_;
-  Visibility visibility_;
-  AttentionArithmetic arithmetic_;
   std::int64_t key_count_;
   std::int64_t sum_count_;
   std::int64_t parts_;       ///< Of each group's blocks.
   std::int64_t slices_ = 1;  ///< Of each part's keys. With more than one there are two passes.
-  Team team_;
-  std::unique_ptr<TileProducts> with_keys_;
-  std::unique_ptr<TileProducts> with_values_;
   std::int64_t query_rows_;  ///< These four are offsets in scratch.
   std::int64_t query_sums_;
   std::int64_t cotangent_rows_;
   std::int64_t own_sums_;
-  std::int64_t shared_keys_;  ///< These three are offsets in the workspace.
-  std::int64_t shared_values_;
-  std::int64_t part_sums_;
 };
 
 }  // namespace

@@ -7,7 +7,7 @@
 
 #include "cpu/attention/tiles.h"
 #include "cpu/instruction_set.h"
-#include "cpu/product/microkernels.h"
+#include "cpu/matmul/microkernels.h"
 #include "cpu/team.h"
 
 namespace plait::cpu {
@@ -18,16 +18,16 @@ class TileProducts {
  public:
   /// The products that a kernel needs. Each costs some packing.
   struct Uses {
-    bool project = false;
-    bool accumulate = false;
-    bool spread = false;
+    bool scores = false;
+    bool query_sums = false;
+    bool key_sums = false;
   };
 
   /// What one task works on.
   struct Task {
     const std::byte* keys;
     const std::byte* shared;  ///< What `pack` wrote.
-    std::byte* scratch;       ///< The team's.
+    std::byte* scratch;       ///< This thread's scratch.
     const QueryBlock& block;
   };
 
@@ -38,15 +38,16 @@ class TileProducts {
   virtual void pack(const std::byte* /*keys*/, std::byte* /*shared*/, int /*threads*/) const {}
 
   /// Prepares the block's rows, which are kept until the task ends.
-  virtual void take_block(const Task& task, PaddedRows rows) const = 0;
+  virtual void pack_block(const Task& task, PaddedRows rows) const = 0;
   /// scores[key][query] = keys[key] . block[query].
-  virtual void project(const Task& task, KeyRange keys, float* scores) const = 0;
-  /// sums[feature][query] += keys[key][feature] * weights[key][query]. If the products project too,
-  /// the latest projection was of these keys.
-  virtual void accumulate(const Task& task, KeyRange keys, float* weights, float* sums) const = 0;
+  virtual void compute_scores(const Task& task, KeyRange keys, float* scores) const = 0;
+  /// sums[feature][query] += keys[key][feature] * weights[key][query]. If `Uses::scores` is set,
+  /// the latest call of `compute_scores` must have been for these keys.
+  virtual void add_query_sums(const Task& task, KeyRange keys, float* weights,
+                              float* sums) const = 0;
   /// sums[key][feature] += weights[key][query] * block[query][feature].
-  virtual void spread(const Task& task, PaddedRows block_rows, KeyRange keys, float* weights,
-                      PaddedRows sums) const = 0;
+  virtual void add_key_sums(const Task& task, PaddedRows block_rows, KeyRange keys, float* weights,
+                            PaddedRows sums) const = 0;
 };
 
 /// Chooses how a kernel multiplies, and makes its products.
@@ -61,12 +62,12 @@ class AttentionArithmetic {
 
   /// The part of the scale that the queries take. In bfloat16 only a power of two would be exact.
   float query_scale() const { return query_scale_; }
-  /// Applies the rest to products of such queries.
+  /// Applies the rest of the scale, to products of those queries.
   void finish_scaling(float* floats, std::int64_t count) const {
     if (score_scale_ != 1) routines<AttentionRoutines>().scale(floats, count, score_scale_);
   }
 
-  /// Reserves their scratch in the team.
+  /// Makes the products, and reserves their scratch in the team.
   std::unique_ptr<TileProducts> products(const Layout& keys, TileProducts::Uses uses,
                                          Team& team) const;
 

@@ -2,7 +2,7 @@
 // moving them to and from dense memory, and the scores of a block against a tile of keys.
 //
 // A tile of scores has a row for each key and a column for each query. The softmax then needs no
-// sum across the lanes of a vector, and the keys and values are only ever the left factors of
+// sum across the lanes of a vector, and the keys and values are only ever the left operands of
 // products.
 #pragma once
 
@@ -13,7 +13,7 @@
 
 #include "core/backend.h"
 #include "cpu/attention/routines.h"
-#include "cpu/product/matrix.h"
+#include "cpu/matmul/matrix.h"
 
 namespace plait::cpu {
 
@@ -46,13 +46,12 @@ class HeadArray {
   explicit HeadArray(const Layout& layout);
 
   std::int64_t features() const { return features_; }
-  Dtype dtype() const { return dtype_; }
   /// The floats in a padded row.
   std::int64_t width() const { return width_; }
   /// The bytes for `tile_side` padded rows, or for their transpose.
   std::int64_t tile_bytes() const { return tile_side * width_ * 4; }
 
-  /// Reads the block's rows, and zeros for more up to whole vectors, times `factor`.
+  /// Reads the block's rows times `factor`, and adds rows of zeros up to a multiple of the lanes.
   PaddedRows read(const std::byte* data, const QueryBlock& block, float* buffer,
                   float factor = 1) const;
   /// Reads only these columns, of a mask, into a tile.
@@ -85,7 +84,8 @@ class HeadArray {
   AttentionRoutines::Write write_;
 };
 
-/// Numbers the blocks of a group of heads from the last queries, which may see the most keys.
+/// Numbers the blocks of a group of heads. The last queries come first, since they may see the most
+/// keys.
 class QueryBlocks {
  public:
   QueryBlocks(const Layout& queries, const Layout& keys);
@@ -108,10 +108,10 @@ class QueryBlocks {
 };
 
 /// Which keys the queries see, and with what bias.
-class Visibility {
+class Masking {
  public:
   /// The mask, if there is one, is input number `mask_index`.
-  Visibility(const Attention& spec, const KernelLayouts& layouts, std::size_t mask_index);
+  Masking(const Attention& spec, const KernelLayouts& layouts, std::size_t mask_index);
 
   KeyRange all_keys() const { return {0, key_count_}; }
   /// One of `count` nearly equal parts of the keys, in whole tiles.
@@ -120,7 +120,7 @@ class Visibility {
   /// Roughly how many pairs of a query and a key there are to score.
   double pair_count() const { return pair_count_; }
 
-  /// Calls `visit(keys, is_biased)` for each tile of keys that is not wholly hidden from the block.
+  /// Calls `visit(keys, is_biased)` for each tile of keys that is not wholly masked for the block.
   /// If it is biased, `biases` has a row for each query, and -infinity for padding. Tiles start at
   /// multiples of `tile_side`, as `among` must.
   template <class Visitor>
@@ -129,30 +129,30 @@ class Visibility {
     const std::int64_t begin =
         std::max(first_key_of(block.first_query) / tile_side * tile_side, among.first);
     const std::int64_t end =
-        std::min(keys_seen_by(block.first_query + block.queries - 1), among.first + among.count);
+        std::min(end_key_of(block.first_query + block.queries - 1), among.first + among.count);
     for (std::int64_t first = begin; first < end; first += tile_side) {
       const KeyRange keys{first, std::min(tile_side, end - first)};
-      const Coverage coverage = find_biases(arguments, block, keys, biases);
-      if (coverage != Coverage::Hides) visit(keys, coverage == Coverage::Changes);
+      const TileMask tile_mask = find_biases(arguments, block, keys, biases);
+      if (tile_mask != TileMask::Masked) visit(keys, tile_mask == TileMask::Partial);
     }
   }
 
  private:
-  // A query sees no key before the first of these, and none from the second on.
+  // A query sees only the keys in [first_key_of, end_key_of).
 
   std::int64_t first_key_of(std::int64_t query) const {
     return std::max<std::int64_t>(query + key_count_ - query_count_ + 1 - behind_, 0);
   }
-  std::int64_t keys_seen_by(std::int64_t query) const {
+  std::int64_t end_key_of(std::int64_t query) const {
     return std::min(query + key_count_ - query_count_ + ahead_, key_count_);
   }
 
-  Coverage find_biases(const KernelArguments& arguments, const QueryBlock& block, KeyRange keys,
+  TileMask find_biases(const KernelArguments& arguments, const QueryBlock& block, KeyRange keys,
                        float* biases) const;
 
   std::int64_t query_count_;
   std::int64_t key_count_;
-  std::int64_t behind_;  ///< A query sees the keys that are less far behind it and ahead of it.
+  std::int64_t behind_;  ///< These two are exclusive bounds on the distance to a visible key.
   std::int64_t ahead_;
   double pair_count_;
   std::size_t mask_index_;

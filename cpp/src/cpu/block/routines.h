@@ -1,7 +1,8 @@
 // Routines over blocks: short runs of adjacent elements, from which the kernels are put together.
 //
-// A routine knows one op and one dtype, and nothing of layouts, so that their numbers add up and
-// do not multiply. Only casts take half precision; everything else holds it in float32.
+// A routine knows one op and one dtype, and nothing of layouts, so the number of routines is a sum
+// over those and not a product. Only casts take half precision; everything else holds it in
+// float32.
 #pragma once
 
 #include <cstddef>
@@ -14,12 +15,12 @@ namespace plait::cpu {
 /// Elements in a block. Eight blocks of float32 fit a 32 KiB L1 cache.
 inline constexpr std::int64_t block_capacity = 1024;
 
-/// The result may be the very memory of an operand whose elements are of the same size.
+/// The result may alias an operand whose elements are of the same size.
 struct BlockCall {
   std::byte* result;
   const std::byte* operands[3];
   std::int64_t count;
-  /// Bit i says that operand i is one element, which stands for all. Of the routines with one
+  /// Bit i says that operand i is one element, broadcast over the block. Of the routines with one
   /// operand, only a copy heeds it.
   unsigned uniform = 0;
 };
@@ -27,8 +28,8 @@ struct BlockCall {
 using BlockRoutine = void (*)(const BlockCall& call);
 
 /// Combines the elements of each of `rows` adjacent rows into one.
-using FoldRoutine = void (*)(std::byte* results, const std::byte* elements, std::int64_t rows,
-                             std::int64_t length);
+using ReduceRoutine = void (*)(std::byte* results, const std::byte* elements, std::int64_t rows,
+                               std::int64_t length);
 
 /// Where rows start, in bytes: as listed, or if there is no list, `pitch` apart.
 struct RowPlaces {
@@ -48,7 +49,7 @@ BlockRoutine element_routine(ElementOp op, Dtype dtype);
 /// Between working dtypes, or between half precision and float32.
 BlockRoutine cast_routine(Dtype from, Dtype to);
 BlockRoutine copy_routine(Dtype dtype);
-FoldRoutine fold_routine(Combiner combiner, Dtype dtype);
+ReduceRoutine reduce_routine(Combiner combiner, Dtype dtype);
 
 /// Roughly how long `element_routine` takes for each element.
 double nanoseconds_per_element(ElementOp op, Dtype dtype);
@@ -59,7 +60,7 @@ ElementOp op_of(Combiner combiner);
 struct VectorRoutines {
   /// These two give null for an op that has no vector form.
   BlockRoutine (*element)(ElementOp op);
-  FoldRoutine (*fold)(Combiner combiner);
+  ReduceRoutine (*reduction)(Combiner combiner);
   BlockRoutine from_float16;
   BlockRoutine from_bfloat16;
   BlockRoutine to_float16;

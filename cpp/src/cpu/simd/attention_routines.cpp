@@ -74,7 +74,7 @@ void scale(float* floats, std::int64_t count, float factor) {
   for (std::int64_t index = 0; index < count; ++index) floats[index] *= factor;
 }
 
-// The sums of a product take three quarters of the registers, and leave the rest for the factors.
+// The sums of a product take three quarters of the registers, and leave the rest for the operands.
 constexpr int most_rows = 6;
 constexpr int most_vectors = register_count / 8;
 
@@ -85,15 +85,16 @@ void multiply_part(const TileProduct& product, std::int64_t first_row, std::int6
   const float* right = product.right.data + first_column;
   Floats sums[Rows][Vectors] = {};
   for (std::int64_t step = product.depth; step > 0; --step) {
-    Floats factors[Vectors];
+    Floats right_vectors[Vectors];
 #pragma GCC unroll 4
-    for (int vector = 0; vector < Vectors; ++vector) factors[vector] = load(right + vector * lanes);
+    for (int vector = 0; vector < Vectors; ++vector)
+      right_vectors[vector] = load(right + vector * lanes);
 #pragma GCC unroll 6
     for (int row = 0; row < Rows; ++row) {
       const Floats element = broadcast(left[row * row_stride]);
 #pragma GCC unroll 4
       for (int vector = 0; vector < Vectors; ++vector) {
-        sums[row][vector] = fma(element, factors[vector], sums[row][vector]);
+        sums[row][vector] = fma(element, right_vectors[vector], sums[row][vector]);
       }
     }
     left += product.left_depth_stride;
@@ -130,7 +131,7 @@ void multiply_columns(const TileProduct& product, std::int64_t column) {
 
 void multiply(const TileProduct& product) { multiply_columns<most_vectors>(product, 0); }
 
-/// Lane i is the sum of the lanes of vector i.
+/// Lane i of the result is the sum of the lanes of vector i.
 template <int Distance = lanes / 2>
 [[gnu::always_inline]] inline Floats sum_each(Floats (&vectors)[lanes]) {
 #pragma GCC unroll 8
@@ -151,11 +152,11 @@ void dot_rows(float* scores, PaddedRows queries, PaddedRows keys, Tile tile,
     for (std::int64_t query = 0; query < tile.rows; ++query) {
       Floats sums[lanes] = {};
       for (std::int64_t feature = 0; feature < features; feature += lanes) {
-        const Floats factor = load(queries.data + query * queries.stride + feature);
+        const Floats query_part = load(queries.data + query * queries.stride + feature);
         const float* row = keys.data + key * keys.stride + feature;
 #pragma GCC unroll 16
         for (int lane = 0; lane < lanes; ++lane, row += keys.stride) {
-          sums[lane] = fma(factor, load(row), sums[lane]);
+          sums[lane] = fma(query_part, load(row), sums[lane]);
         }
       }
       store(scores + query * tile_side + key, sum_each(sums));
@@ -173,15 +174,15 @@ template <class Visitor>
   }
 }
 
-Coverage survey(const float* biases, Tile tile) {
+TileMask classify_mask(const float* biases, Tile tile) {
   Ints shows = {};
   Ints changes = {};
   for_each_vector(tile, [&](std::int64_t offset, std::int64_t /*column*/) {
     shows |= load(biases + offset) != -infinity;
     changes |= load(biases + offset) != 0.0F;
   });
-  if (!any_lane(shows)) return Coverage::Hides;
-  return any_lane(changes) ? Coverage::Changes : Coverage::Leaves;
+  if (!any_lane(shows)) return TileMask::Masked;
+  return any_lane(changes) ? TileMask::Partial : TileMask::Unmasked;
 }
 
 void add_biases(float* scores, const float* biases, Tile tile) {
@@ -191,12 +192,12 @@ void add_biases(float* scores, const float* biases, Tile tile) {
   });
 }
 
-/// What to subtract from scores: nothing while all are hidden, or they would become NaN.
+/// What to subtract from scores: nothing while all are masked, or they would become NaN.
 Floats as_shift(Floats largest) { return largest == -infinity ? Floats{} : largest; }
 
 // The two below find the largest score with no regard to NaN, which then spoils the total.
 
-void weigh_columns(float* scores, Tile tile, const RunningSoftmax& softmax) {
+void softmax_columns(float* scores, Tile tile, const OnlineSoftmax& softmax) {
   for (std::int64_t query = 0; query < tile.columns; query += lanes) {
     float* const column = scores + query;
     const Floats before = load(softmax.largest + query);
@@ -211,11 +212,11 @@ void weigh_columns(float* scores, Tile tile, const RunningSoftmax& softmax) {
     const Floats shift = as_shift(max(upper, lower));
     Floats total = {};
     for (std::int64_t key = 0; key < tile.rows; ++key) {
-      const Floats weight = normal_exp(load(column + key * tile_side) - shift);
+      const Floats weight = flushed_exp(load(column + key * tile_side) - shift);
       store(column + key * tile_side, weight);
       total += weight;
     }
-    const Floats rescale = normal_exp(before - shift);
+    const Floats rescale = flushed_exp(before - shift);
     store(softmax.totals + query, fma(load(softmax.totals + query), rescale, total));
     float* sums = softmax.sums.data + query;
     for (std::int64_t left = softmax.features; left > 0; --left, sums += tile_side) {
@@ -224,7 +225,7 @@ void weigh_columns(float* scores, Tile tile, const RunningSoftmax& softmax) {
   }
 }
 
-void weigh_rows(float* scores, Tile tile, const RunningSoftmax& softmax) {
+void softmax_rows(float* scores, Tile tile, const OnlineSoftmax& softmax) {
   for (std::int64_t query = 0; query < tile.rows; ++query) {
     float* const row = scores + query * tile_side;
     const Floats before = broadcast(softmax.largest[query]);
@@ -232,15 +233,15 @@ void weigh_rows(float* scores, Tile tile, const RunningSoftmax& softmax) {
     for (std::int64_t key = 0; key < tile.columns; key += lanes) {
       largest = max(load(row + key), largest);
     }
-    softmax.largest[query] = fold_lanes(largest, [](Floats a, Floats b) { return max(a, b); });
+    softmax.largest[query] = reduce_lanes(largest, [](Floats a, Floats b) { return max(a, b); });
     const Floats shift = as_shift(broadcast(softmax.largest[query]));
     Floats total = {};
     for (std::int64_t key = 0; key < tile.columns; key += lanes) {
-      const Floats weight = normal_exp(load(row + key) - shift);
+      const Floats weight = flushed_exp(load(row + key) - shift);
       store(row + key, weight);
       total += weight;
     }
-    const Floats rescale = normal_exp(before - shift);
+    const Floats rescale = flushed_exp(before - shift);
     softmax.totals[query] = softmax.totals[query] * rescale[0] + sum_lanes(total);
     float* const sums = softmax.sums.data + query * softmax.sums.stride;
     for (std::int64_t feature = 0; feature < softmax.features; feature += lanes) {
@@ -249,35 +250,36 @@ void weigh_rows(float* scores, Tile tile, const RunningSoftmax& softmax) {
   }
 }
 
-void merge(const RunningSoftmax& whole, const RunningSoftmax& other, std::int64_t queries) {
+void merge(const OnlineSoftmax& whole, const OnlineSoftmax& other, std::int64_t queries) {
   for (std::int64_t query = 0; query < queries; ++query) {
     const Floats own = broadcast(whole.largest[query]);
     const Floats others = broadcast(other.largest[query]);
     const Floats largest = max(own, others);
-    const Floats own_share = normal_exp(own - as_shift(largest));
-    const Floats other_share = normal_exp(others - as_shift(largest));
+    const Floats own_rescale = flushed_exp(own - as_shift(largest));
+    const Floats other_rescale = flushed_exp(others - as_shift(largest));
     whole.largest[query] = largest[0];
-    whole.totals[query] = whole.totals[query] * own_share[0] + other.totals[query] * other_share[0];
+    whole.totals[query] =
+        whole.totals[query] * own_rescale[0] + other.totals[query] * other_rescale[0];
     float* const sums = whole.sums.data + query * whole.sums.stride;
     const float* const more = other.sums.data + query * other.sums.stride;
     for (std::int64_t feature = 0; feature < whole.features; feature += lanes) {
       store(sums + feature,
-            fma(load(sums + feature), own_share, load(more + feature) * other_share));
+            fma(load(sums + feature), own_rescale, load(more + feature) * other_rescale));
     }
   }
 }
 
-void differentiate(float* scores, float* gains, Tile tile, const float* shifts,
-                   const float* remainders, const float* deltas) {
+void softmax_backward(float* scores, float* cotangents, Tile tile, const float* shifts,
+                      const float* remainders, const float* deltas) {
   for (std::int64_t query = 0; query < tile.columns; query += lanes) {
     const Floats shift = as_shift(load(shifts + query));
     const Floats remainder = load(remainders + query);
     const Floats delta = load(deltas + query);
     for (std::int64_t offset = query; offset < tile.rows * tile_side; offset += tile_side) {
       const Floats probability =
-          normal_exp(min(broadcast(88), load(scores + offset) - shift - remainder));
+          flushed_exp(min(broadcast(88), load(scores + offset) - shift - remainder));
       store(scores + offset, probability);
-      store(gains + offset, probability * (load(gains + offset) - delta));
+      store(cotangents + offset, probability * (load(cotangents + offset) - delta));
     }
   }
 }
@@ -289,12 +291,12 @@ constexpr AttentionRoutines table = {
     .scale = scale,
     .multiply = multiply,
     .dot_rows = dot_rows,
-    .survey = survey,
+    .classify_mask = classify_mask,
     .add_biases = add_biases,
-    .weigh_columns = weigh_columns,
-    .weigh_rows = weigh_rows,
+    .softmax_columns = softmax_columns,
+    .softmax_rows = softmax_rows,
     .merge = merge,
-    .differentiate = differentiate,
+    .softmax_backward = softmax_backward,
 };
 
 }  // namespace

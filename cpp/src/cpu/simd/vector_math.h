@@ -8,6 +8,10 @@
 
 namespace plait::cpu::PLAIT_SIMD_NAMESPACE {
 
+/// Only their arithmetic is used: GCC would compare vectors this wide one lane at a time. Nor are
+/// they passed by value, which is not done alike on every instruction set.
+using Doubles = double __attribute__((vector_size(8 * lanes)));
+
 inline constexpr float infinity = __builtin_inff();
 
 inline Floats not_a_number() { return broadcast(__builtin_nanf("")); }
@@ -80,26 +84,26 @@ inline Floats power_of_two(Words exponent) { return bit_cast<Floats>((exponent +
 }
 
 /// A shorter way to exp, for x <= 88. Results that would be subnormal, or nearly so, are zero.
-[[gnu::always_inline]] inline Floats normal_exp(Floats x) {
+[[gnu::always_inline]] inline Floats flushed_exp(Floats x) {
   const auto [exponent, fraction] = split_exponential(x);
   const Floats scale = power_of_two(exponent);
   return x < -87.0F ? Floats{} : fma(fraction, scale, scale);
 }
 
 /// expm1, for |x| <= 20.
-[[gnu::always_inline]] inline Floats modest_expm1(Floats x) {
+[[gnu::always_inline]] inline Floats bounded_expm1(Floats x) {
   const auto [exponent, fraction] = split_exponential(x);
   const Floats scale = power_of_two(exponent);
   return fma(fraction, scale, scale - 1.0F);
 }
 
 [[gnu::always_inline]] inline Floats expm1(Floats x) {
-  const Floats modest = modest_expm1(min(broadcast(20), max(broadcast(-20), x)));
-  return with_sign_of(x, abs(any_lane(x > 20.0F) ? (x > 20.0F ? exp(x) : modest) : modest));
+  const Floats bounded = bounded_expm1(min(broadcast(20), max(broadcast(-20), x)));
+  return with_sign_of(x, abs(any_lane(x > 20.0F) ? (x > 20.0F ? exp(x) : bounded) : bounded));
 }
 
 [[gnu::always_inline]] inline Floats tanh(Floats x) {
-  const Floats growth = modest_expm1(2.0F * min(broadcast(10), abs(x)));
+  const Floats growth = bounded_expm1(2.0F * min(broadcast(10), abs(x)));
   return with_sign_of(x, growth / (growth + 2.0F));
 }
 
@@ -139,7 +143,7 @@ struct Logarithm {
 }
 
 [[gnu::always_inline]] inline Floats log1p(Floats x) {
-  // What rounding took from the sum is given back through the logarithm's slope.
+  // The rounding error of the sum is corrected to first order.
   const Floats sum = 1.0F + x;
   const Floats correction = (x - (sum - 1.0F)) / sum;
   return x == 0.0F ? x : log(sum) + (correction == correction ? correction : Floats{});
@@ -177,10 +181,9 @@ struct Logarithm {
 
 /// sin(x - pi half_turns), negated where the lowest bit of `flips` is set. Angles too large for
 /// `half_turns` to be trusted go to `exact`.
-[[gnu::always_inline]] inline Floats sine_after(Floats x, Floats half_turns, Words flips,
-                                                float (*exact)(float)) {
+[[gnu::always_inline]] inline Floats reduced_sine(Floats x, Floats half_turns, Words flips,
+                                                  float (*exact)(float)) {
   // Nearly all digits cancel, so the subtraction takes doubles, and pi in two parts.
-  using Doubles = double __attribute__((vector_size(8 * lanes)));
   const auto turns = __builtin_convertvector(half_turns, Doubles);
   const auto angle = __builtin_convertvector(
       __builtin_convertvector(x, Doubles) - turns * 0x1.921fb544p+1 - turns * 0x1.0b4611a626331p-33,
@@ -204,14 +207,14 @@ inline constexpr float inverse_pi = 0.318309886F;
 
 [[gnu::always_inline]] inline Floats sin(Floats x) {
   const Floats shifted = fma(x, broadcast(inverse_pi), broadcast(rounding_shift));
-  return sine_after(x, shifted - rounding_shift, bit_cast<Words>(shifted),
-                    [](float angle) { return __builtin_sinf(angle); });
+  return reduced_sine(x, shifted - rounding_shift, bit_cast<Words>(shifted),
+                      [](float angle) { return __builtin_sinf(angle); });
 }
 
 [[gnu::always_inline]] inline Floats cos(Floats x) {
   const Floats shifted = fma(x, broadcast(inverse_pi), broadcast(0.5F)) + rounding_shift;
-  return sine_after(x, (shifted - rounding_shift) - 0.5F, bit_cast<Words>(shifted),
-                    [](float angle) { return __builtin_cosf(angle); });
+  return reduced_sine(x, (shifted - rounding_shift) - 0.5F, bit_cast<Words>(shifted),
+                      [](float angle) { return __builtin_cosf(angle); });
 }
 
 }  // namespace plait::cpu::PLAIT_SIMD_NAMESPACE

@@ -1,0 +1,293 @@
+// GEMM: blocking a product for the caches around any microkernel, with sums in float32.
+//
+// The depth is cut into blocks. For each, the left operand is packed once, and the right one a
+// block of columns at a time. While one such block is multiplied, the next is prefetched: an
+// expert's weights come from main memory and meet few rows, so waiting for them would take much of
+// the time.
+#include <algorithm>
+
+#include "cpu/matmul/gemm.h"
+#include "cpu/matmul/gemv.h"
+#include "cpu/matmul/microkernels.h"
+
+namespace plait::cpu {
+namespace {
+
+/// A packed column block and the source of the next take about half of an L2 cache of 512 KiB.
+constexpr std::int64_t column_block_bytes = 136 * 1024;
+
+/// The length of the equal blocks, no longer than `limit`, that cover `extent`.
+std::int64_t even_block(std::int64_t extent, std::int64_t limit, std::int64_t multiple) {
+  if (extent <= limit) return extent;
+  return round_up(divide_up(extent, divide_up(extent, limit)), multiple);
+}
+
+/// The memory of a block, or nothing if neither of its axes is contiguous.
+Runs runs_of(const Matrix& matrix, std::int64_t rows, std::int64_t columns) {
+  if (!matrix.columns.is_contiguous()) {
+    return matrix.rows.is_contiguous() ? runs_of(matrix.transposed(), columns, rows) : Runs{};
+  }
+  const std::int64_t size = matrix.element_bytes;
+  if (matrix.rows.offsets != nullptr) {
+    return {matrix.origin, columns * size, size, rows, matrix.rows.offsets};
+  }
+  if (matrix.rows.stride == columns) return {matrix.origin, rows * columns * size, 0, 1};
+  return {matrix.origin, columns * size, matrix.rows.stride * size, rows};
+}
+
+/// One operand of a piece, a block at a time. A shared operand is packed block after block.
+class BlockedOperand {
+ public:
+  BlockedOperand(const Packer& packer, const GemmOperand& whole, SharedOperand shared,
+                 std::int64_t block_depth)
+      : packer_(packer), whole_(whole), shared_(shared), block_depth_(block_depth) {}
+
+  /// The size of the whole operand, packed for sharing.
+  std::int64_t bytes() const {
+    const std::int64_t last = (whole_.depth - 1) / block_depth_ * block_depth_;
+    return start_of(last) + packer_.bytes(shared_shape(whole_.depth - last));
+  }
+
+  void write_shared(Range lines, std::byte* shared) const {
+    for (std::int64_t step = 0; step < whole_.depth; step += block_depth_) {
+      const GemmOperand block = block_at(lines, step);
+      packer_.pack(block, shared + offset_of(block, lines, step));
+    }
+  }
+
+  /// With no `scratch`, the operand must be packed already.
+  PackedOperand read(Range lines, std::int64_t step, std::byte* scratch) const {
+    const GemmOperand block = block_at(lines, step);
+    if (shared_.data != nullptr)
+      return packer_.view(block, shared_.data + offset_of(block, lines, step));
+    return scratch == nullptr ? in_place(block) : packer_.pack(block, scratch);
+  }
+
+  /// The memory that `read` will need.
+  Runs source_of(Range lines, std::int64_t step) const {
+    const GemmOperand block = block_at(lines, step);
+    if (shared_.data != nullptr) {
+      return {shared_.data + offset_of(block, lines, step), packer_.bytes(block), 0, 1};
+    }
+    std::int64_t rows = block.count;
+    std::int64_t columns = block.depth;
+    if (block.groups) {
+      std::int64_t& codes = block.groups->run_down_columns ? rows : columns;
+      codes = codes * block.groups->format.bits / 32;
+    }
+    return runs_of(block.matrix, rows, columns);
+  }
+
+  GemmOperand block_at(Range lines, std::int64_t step) const {
+    return whole_.part(lines.begin, step, lines.size(),
+                       std::min(block_depth_, whole_.depth - step));
+  }
+
+ private:
+  GemmOperand shared_shape(std::int64_t depth) const {
+    return {{}, shared_.count, depth, {}, whole_.group_size, whole_.terms};
+  }
+  std::int64_t start_of(std::int64_t step) const {
+    return step == 0 ? 0 : step / block_depth_ * packer_.bytes(shared_shape(block_depth_));
+  }
+  std::int64_t offset_of(const GemmOperand& block, Range lines, std::int64_t step) const {
+    return start_of(step) + (shared_.first + lines.begin) * packer_.line_bytes(block);
+  }
+
+  const Packer& packer_;
+  GemmOperand whole_;
+  SharedOperand shared_;
+  std::int64_t block_depth_;
+};
+
+/// A piece, cut into blocks along the depth and along the columns.
+struct BlockedPiece {
+  BlockedOperand left;
+  BlockedOperand right;
+  Extents size;  ///< Of the piece.
+  std::int64_t depth;
+  std::int64_t columns;
+
+  Range column_block_at(std::int64_t column) const {
+    return {column, std::min(column + columns, size.columns)};
+  }
+
+  PrefetchTargets sources_of(std::int64_t step, std::int64_t column) const {
+    return {right.source_of(column_block_at(column), step),
+            column == 0 ? left.source_of({0, size.rows}, step) : Runs{}};
+  }
+};
+
+class BlockedGemm final : public Gemm {
+ public:
+  BlockedGemm(const Microkernel& kernel, const Product& largest)
+      : kernel_(kernel),
+        gemv_(largest, kernel.blocking.gemv_rows),
+        is_only_gemv_(gemv_.takes(largest)) {
+    GemmOperand left = operand_of(largest, Side::Left);
+    GemmOperand right = operand_of(largest, Side::Right);
+    left.depth = right.depth = std::min(largest.depth, deepest_block(largest));
+    left_bytes_ = kernel.left->bytes(left);
+    const std::int64_t all_columns = kernel.right->bytes(right);
+    right.count = column_unit(largest);
+    right_bytes_ = std::min(all_columns, std::max(column_block_bytes, kernel.right->bytes(right)));
+    sum_bytes_ = largest.rows * padded(largest.columns) * std::int64_t{sizeof(float)};
+  }
+
+  const char* name() const override { return is_only_gemv_ ? "gemv" : kernel_.name; }
+
+  std::size_t scratch_bytes() const override {
+    return std::max<std::size_t>(left_bytes_ + right_bytes_ + sum_bytes_,
+                                 gemv_.scratch_floats() * sizeof(float));
+  }
+
+  std::int64_t packed_bytes(const Product& product, Side side) const override {
+    if (product.depth == 0 || gemv_.takes(product)) return 0;
+    return is_read_in_place(operand_of(product, side), side) ? 0
+                                                             : shared_blocks(product, side).bytes();
+  }
+
+  void pack(const Product& product, Side side, Range lines, std::byte* shared) const override {
+    shared_blocks(product, side).write_shared(lines, shared);
+  }
+
+  void multiply(const Piece& piece, const Piece* next, std::byte* scratch) const override {
+    if (gemv_.takes(piece)) return gemv_.multiply(piece, reinterpret_cast<float*>(scratch));
+    const MicrokernelScope scope(&kernel_);
+    const BlockedPiece blocked = blocked_piece(piece);
+    const auto read = [&](Side side, Range lines, std::int64_t step) {
+      const BlockedOperand& blocks = side == Side::Left ? blocked.left : blocked.right;
+      if (is_read_in_place(blocks.block_at(lines, step), side))
+        return blocks.read(lines, step, nullptr);
+      return blocks.read(lines, step, side == Side::Left ? scratch : scratch + left_bytes_);
+    };
+    const auto in_result = sums_in_result(piece, lanes_);
+    const auto sums_from = [&](std::int64_t column) -> SumRows {
+      if (in_result) return {in_result->data + column, in_result->stride};
+      auto* const sums = reinterpret_cast<float*>(scratch + left_bytes_ + right_bytes_);
+      // With one block of depth, sums are written out at once, so all columns reuse this memory.
+      if (blocked.depth == piece.depth) return {sums, padded(blocked.columns)};
+      return {sums + column, padded(piece.columns)};
+    };
+    const int group_size = piece.groups ? piece.groups->format.group_size : 0;
+    for (std::int64_t step = 0; step < piece.depth; step += blocked.depth) {
+      const std::int64_t depth = std::min(blocked.depth, piece.depth - step);
+      const PackedOperand left = read(Side::Left, {0, piece.rows}, step);
+      for (std::int64_t column = 0; column < piece.columns; column += blocked.columns) {
+        const Range column_block = blocked.column_block_at(column);
+        const SumRows sums = sums_from(column);
+        kernel_.multiply({{piece.rows, column_block.size(), depth},
+                          left,
+                          read(Side::Right, column_block, step),
+                          sums,
+                          step > 0,
+                          group_size,
+                          prefetch_after(blocked, next, step, column)});
+        if (!in_result && step + depth == piece.depth) {
+          packing_.unpack(sums, piece.rows, column_block.size(), piece.result.from(0, column));
+        }
+      }
+    }
+  }
+
+ private:
+  const Packer& packer_of(Side side) const {
+    return side == Side::Left ? *kernel_.left : *kernel_.right;
+  }
+
+  int terms_of(Dtype dtype) const {
+    if (!kernel_.splits) return 1;
+    return dtype == Dtype::Float32 ? 3 : dtype == Dtype::Float16 ? 2 : 1;
+  }
+
+  GemmOperand operand_of(const Product& product, Side side) const {
+    const auto& groups = product.groups;
+    const int group_size = groups ? groups->format.group_size : 0;
+    if (side == Side::Left) {
+      return {product.left, product.rows, product.depth,
+              {},           group_size,   terms_of(product.left.dtype)};
+    }
+    return {product.right.transposed(),
+            product.columns,
+            product.depth,
+            groups ? std::optional(groups->transposed()) : std::nullopt,
+            group_size,
+            terms_of(product.right.dtype)};
+  }
+
+  /// A left operand is read once for each column block. If its tiles have many rows it is packed
+  /// anyway, since in place those rows would often fall in one set of the cache.
+  bool is_read_in_place(const GemmOperand& operand, Side side) const {
+    const Packer& packer = packer_of(side);
+    return (side == Side::Right || packer.line_unit() == 1) && packer.is_packed_already(operand);
+  }
+
+  std::int64_t deepest_block(const Product& product) const {
+    const bool is_split = terms_of(product.left.dtype) * terms_of(product.right.dtype) > 1;
+    return kernel_.blocking.block_depth / (is_split ? 2 : 1);
+  }
+
+  // No group of codes is cut in two.
+
+  std::int64_t block_depth(const Product& product) const {
+    // Memory is fastest in long runs, so a column block is longer along the axis that is
+    // contiguous.
+    const bool along_depth = product.is_right_along_depth();
+    const std::int64_t group =
+        product.groups && along_depth ? product.groups->format.group_size : 1;
+    return even_block(product.depth, deepest_block(product) / (along_depth ? 1 : 2),
+                      std::max(group, kernel_.blocking.depth_unit));
+  }
+
+  std::int64_t column_unit(const Product& product) const {
+    const auto& groups = product.groups;
+    const std::int64_t group = groups && !groups->run_down_columns ? groups->format.group_size : 1;
+    return std::max(group, kernel_.right->line_unit());
+  }
+
+  BlockedOperand shared_blocks(const Product& product, Side side) const {
+    const GemmOperand operand = operand_of(product, side);
+    return {packer_of(side), operand, {nullptr, operand.count}, block_depth(product)};
+  }
+
+  BlockedPiece blocked_piece(const Piece& piece) const {
+    const std::int64_t depth = block_depth(piece);
+    const BlockedOperand right(*kernel_.right, operand_of(piece, Side::Right), piece.shared_right,
+                               depth);
+    const std::int64_t unit = column_unit(piece);
+    const std::int64_t unit_bytes = kernel_.right->bytes(right.block_at({0, unit}, 0));
+    const std::int64_t limit = std::max<std::int64_t>(column_block_bytes / unit_bytes, 1) * unit;
+    return {{*kernel_.left, operand_of(piece, Side::Left), piece.shared_left, depth},
+            right,
+            piece,
+            depth,
+            even_block(piece.columns, limit, unit)};
+  }
+
+  /// What is read after the column block at (step, column).
+  PrefetchTargets prefetch_after(const BlockedPiece& blocked, const Piece* next, std::int64_t step,
+                                 std::int64_t column) const {
+    if (column + blocked.columns < blocked.size.columns)
+      return blocked.sources_of(step, column + blocked.columns);
+    if (step + blocked.depth < blocked.size.depth)
+      return blocked.sources_of(step + blocked.depth, 0);
+    return next != nullptr ? blocked_piece(*next).sources_of(0, 0) : PrefetchTargets{};
+  }
+
+  const PackingRoutines& packing_ = routines<PackingRoutines>();
+  std::int64_t lanes_ = routines<FloatMicrokernel>().lanes;
+  const Microkernel& kernel_;
+  Gemv gemv_;
+  bool is_only_gemv_;
+  std::int64_t left_bytes_;
+  std::int64_t right_bytes_;
+  std::int64_t sum_bytes_;
+};
+
+}  // namespace
+
+std::unique_ptr<Gemm> make_blocked_gemm(const Microkernel& kernel, const Product& largest) {
+  return std::make_unique<BlockedGemm>(kernel, largest);
+}
+
+}  // namespace plait::cpu

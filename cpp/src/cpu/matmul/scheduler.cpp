@@ -1,0 +1,262 @@
+// Cutting products into pieces, and handing ranges of them to the threads.
+#include "cpu/matmul/scheduler.h"
+
+#include <algorithm>
+#include <cstring>
+#include <optional>
+
+#include "cpu/instruction_set.h"
+#include "cpu/matmul/gemv.h"
+#include "cpu/matmul/microkernels.h"
+#include "cpu/thread_pool.h"
+
+namespace plait::cpu {
+namespace {
+
+// Columns are cut at multiples of whole tiles, or for a GEMV of whole vectors.
+constexpr std::int64_t gemm_column_unit = lines_packed_together;
+constexpr std::int64_t gemv_column_unit = cache_line_floats;
+
+/// With fewer cells, the threads would finish far apart.
+constexpr std::int64_t cells_per_thread = 8;
+
+/// The most that is set aside to share an operand, where that is not needed to keep threads busy.
+constexpr std::int64_t shared_bytes_per_thread = 4 << 20;
+
+/// Up to this many multiplications, plain loops beat the setting up of tiles.
+constexpr std::int64_t tiny_volume = 64;
+
+constexpr double shortest_task_nanoseconds = 10000;
+
+/// If the cuts matter to the result, they are those for this many threads, however many there are.
+constexpr int nominal_threads = 4;
+
+void write_zeros(const Product& piece) {
+  const ResultMatrix& result = piece.result;
+  for (std::int64_t row = 0; row < piece.rows; ++row) {
+    std::memset(result.origin + result.rows.offset(row) * result.element_bytes, 0,
+                static_cast<std::size_t>(piece.columns * result.element_bytes));
+  }
+}
+
+/// The first product that ends after `cost`.
+std::int64_t product_at(const ProductList& products, double cost) {
+  Range candidates = {0, products.size()};
+  while (candidates.size() > 0) {
+    const std::int64_t middle = candidates.begin + candidates.size() / 2;
+    if (static_cast<double>(products.cost_before(middle + 1)) > cost) {
+      candidates.end = middle;
+    } else {
+      candidates.begin = middle + 1;
+    }
+  }
+  return candidates.begin;
+}
+
+/// One task's range of the products. It holds each piece back until the next is known, so that the
+/// next can be prefetched.
+struct Task {
+  void run(double from, double to) {
+    std::int64_t index = product_at(products, from);
+    for (auto start = static_cast<double>(products.cost_before(index)); start < to; ++index) {
+      const auto end = static_cast<double>(products.cost_before(index + 1));
+      const double cost = end - start;
+      if (cost > 0) take_product(index, cost, (from - start) / cost, (to - start) / cost);
+      start = end;
+    }
+    if (held) gemm.multiply(*held, nullptr, scratch);
+  }
+
+  /// Takes the cells between two fractions of the product, row block by row block.
+  void take_product(std::int64_t index, double cost, double from, double to) {
+    const Product product = products.at(index);
+    const Grid grid(product, units);
+    const auto cell_at = [&](double fraction) {
+      const auto cells = static_cast<double>(grid.cells());
+      return static_cast<std::int64_t>(std::clamp(fraction, 0.0, 1.0) * cells);
+    };
+    const Range cells = {cell_at(from), cell_at(to)};
+    const std::int64_t width = grid.column_units();
+    for (std::int64_t row_block = cells.begin / width; row_block * width < cells.end; ++row_block) {
+      const Product rows = grid.row_blocks() == 1
+                               ? product
+                               : part_of(product, grid.rows_of(row_block), {0, product.columns});
+      const std::byte* const left = shared.left(index, row_block);
+      Range covered = {std::max<std::int64_t>(cells.begin - row_block * width, 0),
+                       std::min(cells.end - row_block * width, width)};
+      // A row block that each task would pack again goes whole to the task that has its first cell.
+      if (covered.size() < width && left == nullptr &&
+          cost <= largest_whole_block * static_cast<double>(grid.row_blocks()) &&
+          gemm.packed_bytes(rows, Side::Left) > 0) {
+        covered = {0, covered.begin == 0 && covered.end > 0 ? width : 0};
+      }
+      const std::int64_t pieces = grid.pieces_in(covered.size());
+      for (std::int64_t piece = 0; piece < pieces; ++piece) {
+        const Range columns = grid.columns_of(covered.part(piece, pieces));
+        take({columns.size() == rows.columns ? rows : part_of(rows, {0, rows.rows}, columns),
+              {left, rows.rows},
+              {shared.right(), product.columns, columns.begin}});
+      }
+    }
+  }
+
+  void take(const Piece& piece) {
+    if (piece.depth == 0) return write_zeros(piece);
+    if (held) gemm.multiply(*held, &piece, scratch);
+    held = piece;
+  }
+
+  const ProductList& products;
+  const GridUnits& units;
+  const Gemm& gemm;
+  const SharedPacking& shared;
+  double largest_whole_block;  ///< By cost.
+  std::byte* scratch;
+  std::optional<Piece> held{};
+};
+
+double volume_of(const Extents& extents) {
+  return static_cast<double>(extents.rows) * static_cast<double>(extents.columns) *
+         static_cast<double>(extents.depth);
+}
+
+/// Roughly what one thread takes: a fixed cost, the arithmetic, and moving the three matrices.
+double nanoseconds_for(const Extents& extents, const Product& kind) {
+  const auto rows = static_cast<double>(extents.rows);
+  const auto columns = static_cast<double>(extents.columns);
+  const auto depth = static_cast<double>(extents.depth);
+  const double weight_bytes =
+      kind.groups ? kind.groups->format.bits / 8.0 : kind.right.element_bytes;
+  const double bytes =
+      rows * (depth * kind.left.element_bytes + columns * kind.result.element_bytes) +
+      depth * columns * weight_bytes;
+  return 30 + volume_of(extents) * (sums_in_float(kind.result.dtype) ? 0.015 : 0.3) + bytes * 0.05;
+}
+
+/// Whether half of each vector would be idle, for long enough to repay transposing the result.
+bool is_narrow(const Product& largest) {
+  const std::int64_t lanes = routines<FloatMicrokernel>().lanes;
+  return !largest.groups && 2 * largest.columns <= cache_line_floats && largest.rows >= lanes &&
+         largest.depth >= 64;
+}
+
+Product resized(Product product, const Extents& size) {
+  static_cast<Extents&>(product) = size;
+  return product;
+}
+
+Product first_row_block(const Product& product, const Grid& grid) {
+  return resized(product,
+                 {divide_up(product.rows, grid.row_blocks()), product.columns, product.depth});
+}
+
+std::vector<double> guided_cuts(int threads, double nanoseconds) {
+  std::vector<double> cuts = {0};
+  const double shortest = std::max(shortest_task_nanoseconds / nanoseconds, 1.0 / (32 * threads));
+  while (threads > 1 && 1 - cuts.back() >= 2 * shortest) {
+    cuts.push_back(cuts.back() + std::max((1 - cuts.back()) / (2 * threads), shortest));
+  }
+  cuts.push_back(1);
+  return cuts;
+}
+
+}  // namespace
+
+Scheduler::Scheduler(const Product& largest, const Extents& typical_size, std::int64_t count,
+                     bool is_single) {
+  choose_gemm(largest);
+  const Product typical = resized(largest, typical_size);
+  const double nanoseconds = static_cast<double>(count) * nanoseconds_for(typical, largest);
+  threads_ = threads_for(nanoseconds);
+  const int cut_for = gemm_->depends_on_cuts() ? nominal_threads : threads_;
+  cuts_ = guided_cuts(cut_for, nanoseconds);
+  if (cuts_.size() > 2) shorten_row_blocks(typical, count, is_single, cut_for);
+  share_left(typical, count);
+
+  const Grid grid(typical, units_);
+  division_.pieces = std::min<std::int64_t>(count * grid.cells(), std::ssize(cuts_) - 1);
+  division_.nanoseconds = nanoseconds;
+  division_.microkernel = gemm_->name();
+  division_.packed_bytes +=
+      shared_size_.right_bytes > 0
+          ? shared_size_.right_bytes
+          : count * grid.row_blocks() *
+                gemm_->packed_bytes(first_row_block(typical, grid), Side::Right);
+}
+
+void Scheduler::choose_gemm(Product largest) {
+  const Microkernel& kernel = microkernel_for(largest);
+  const auto& groups = largest.groups;
+  const std::int64_t group = groups && !groups->run_down_columns ? groups->format.group_size : 1;
+  const bool is_gemv = Gemv(largest, kernel.blocking.gemv_rows).takes(largest);
+  units_ = {kernel.blocking.row_unit, kernel.blocking.block_rows,
+            std::max(group, is_gemv ? gemv_column_unit : gemm_column_unit)};
+
+  const Dtype result = largest.result.dtype;
+  const bool is_all_float32 = largest.left.dtype == Dtype::Float32 &&
+                              largest.right.dtype == Dtype::Float32 && result == Dtype::Float32;
+  const bool is_plain =
+      !sums_in_float(result) || (is_all_float32 && volume_of(largest) <= tiny_volume);
+  largest = resized(largest, Grid(largest, units_).largest_piece());
+  gemm_ = is_plain                                      ? make_plain_gemm(result)
+          : is_all_float32 && system_sgemm() != nullptr ? make_blas_gemm(system_sgemm(), largest)
+          : is_narrow(largest)                          ? make_narrow_gemm(largest)
+                                                        : make_blocked_gemm(kernel, largest);
+}
+
+/// Makes more row blocks if there are too few cells. Each packs the right operand again unless that
+/// is shared, so without sharing it makes only enough for a cell on each thread.
+void Scheduler::shorten_row_blocks(const Product& typical, std::int64_t count, bool is_single,
+                                   int threads) {
+  const Grid grid(typical, units_);
+  std::int64_t wanted_cells = cells_per_thread * threads;
+  if (count * grid.cells() >= wanted_cells || typical.rows < 2 * units_.rows) return;
+  const std::int64_t right_bytes = gemm_->packed_bytes(typical, Side::Right);
+  if (is_single && right_bytes <= threads * shared_bytes_per_thread) {
+    shared_size_.right_bytes = right_bytes;
+  } else if (right_bytes > 0) {
+    wanted_cells = threads;
+  }
+  const std::int64_t row_blocks = divide_up(wanted_cells, count * grid.column_units());
+  units_.block_rows =
+      std::min(units_.block_rows, round_up(divide_up(typical.rows, row_blocks), units_.rows));
+}
+
+/// Chooses how many row blocks are packed ahead and shared. Two for each thread are enough for the
+/// threads to finish together. More are shared if each makes several pieces, which would all pack
+/// it again.
+void Scheduler::share_left(const Product& typical, std::int64_t count) {
+  const Grid grid(typical, units_);
+  const std::int64_t row_blocks = count * grid.row_blocks();
+  const std::int64_t row_block_bytes =
+      gemm_->packed_bytes(first_row_block(typical, grid), Side::Left);
+  const std::int64_t pieces = grid.pieces_in(grid.column_units());
+  std::int64_t shared = 0;
+  if (row_block_bytes > 0 && grid.column_units() > 1) {
+    if (threads_ > 1) shared = 2 * std::int64_t{threads_};
+    if (pieces > 1) shared = std::max(shared, threads_ * shared_bytes_per_thread / row_block_bytes);
+    shared = std::min(shared, row_blocks);
+  }
+  // Row blocks differ in size, by a unit of rows or because routing is uneven.
+  shared_size_.row_blocks = 2 * shared;
+  shared_size_.left_bytes = whole_cache_lines(shared * (row_block_bytes + row_block_bytes / 4));
+  division_.packed_bytes = (shared + (row_blocks - shared) * pieces) * row_block_bytes;
+}
+
+std::size_t Scheduler::workspace_bytes() const {
+  return shared_size_.bytes() + static_cast<std::size_t>(threads_) * gemm_->scratch_bytes();
+}
+
+void Scheduler::run(const ProductList& products, std::byte* workspace) const {
+  const SharedPacking shared(products, units_, *gemm_, shared_size_, threads_, workspace);
+  const auto cost = static_cast<double>(products.cost_before(products.size()));
+  parallel_for(std::ssize(cuts_) - 1, threads_, [&](std::int64_t task, int thread) {
+    const auto cut = cuts_.begin() + task;
+    std::byte* scratch = workspace + shared_size_.bytes() +
+                         static_cast<std::size_t>(thread) * gemm_->scratch_bytes();
+    Task{products, units_, *gemm_, shared, cost / (2 * threads_), scratch}.run(cut[0] * cost,
+                                                                               cut[1] * cost);
+  });
+}
+
+}  // namespace plait::cpu
