@@ -41,20 +41,25 @@ _REFLECTION = {"__dict__", "__getattribute__", "__getstate__", "__reduce__"}
 
 @dataclass
 class Names:
-    """Variables are globals and closed-over ones. Nested functions have names of their own."""
+    """The names that one code object uses. A nested function has its own `Names`.
+
+    A variable here is a global or a closed-over name, never a local.
+    """
 
     globals: set[str] = field(default_factory=set)
     variables: set[str] = field(default_factory=set)
-    #: The variables that it does more with than `name += 1` or `name.append(x)`.
+    #: The variables that the code uses in any other way than `name += 1` or `name.append(x)`.
     read: set[str] = field(default_factory=set)
     attributes: set[str] = field(default_factory=set)
-    #: Each global with the attributes that follow it, which are not among `attributes`.
+    #: Each global with the attributes that follow it, as in `a.b.c`. Those attributes are not
+    #: repeated in `attributes`.
     chains: set[tuple[str, ...]] = field(default_factory=set)
     stored: set[str] = field(default_factory=set)
     imports: set[str] = field(default_factory=set)
-    #: Each `first.second`, and the names whose values go anywhere else than before such a dot.
+    #: Each `first.second` in the code. `escaping` has the names whose values are used in any other
+    #: way than in front of such a dot.
     pairs: set[tuple[str, str]] = field(default_factory=set)
-    passed_on: set[str] = field(default_factory=set)
+    escaping: set[str] = field(default_factory=set)
     #: Whether it may use attributes that it does not name.
     is_reflective: bool = False
 
@@ -66,7 +71,7 @@ def is_known_python() -> bool:
 
 @functools.lru_cache(maxsize=4096)
 def names_in(code: CodeType) -> Names:
-    """The result is shared, and must not be changed."""
+    """The names that `code` uses. The result is cached, and must not be changed."""
     if not is_known_python():
         every = {*code.co_names, *code.co_freevars}
         may_import = any("IMPORT" in one.opname for one in dis.get_instructions(code))
@@ -90,14 +95,14 @@ def names_in(code: CodeType) -> Names:
     def named(pattern: str) -> set[str]:
         return {operands[at] for at in starts(pattern)}
 
-    tallies = {
+    counters = {
         at for at in starts(r"[gv]k\+[GV]") if operands[at : at + 2] == [operands[at + 3], 1]
     }
-    tallies |= {at + 3 for at in tallies}
-    tallies |= {at for at in starts("[gv]a") if operands[at + 1] in _LOGGING_METHODS}
+    counters |= {at + 3 for at in counters}
+    counters |= {at for at in starts("[gv]a") if operands[at + 1] in _LOGGING_METHODS}
     chains = [range(*match.span()) for match in re.finditer("ga+", text)]
     chained = {at for chain in chains for at in chain}
-    # A template takes attributes with a dot, as in "{0.name}".
+    # A format string can read attributes too, as in "{0.name}".
     templates = [
         operands[at - 1] if text[at - 1] == "k" and not instructions[at].is_jump_target else "{."
         for at in starts("a")
@@ -106,13 +111,13 @@ def names_in(code: CodeType) -> Names:
     return Names(
         globals=named("[gG]"),
         variables=named("[gvGV]"),
-        read={operands[at] for at in starts("[gvGV]") if at not in tallies},
+        read={operands[at] for at in starts("[gvGV]") if at not in counters},
         attributes={operands[at] for at in starts("[aAf]") if at not in chained} | literals,
         chains={tuple(operands[at] for at in chain) for chain in chains},
         stored=named("[GVA]"),
         imports=named("i"),
         pairs={(operands[at], operands[at + 1]) for at in starts("[gva][aA]")},
-        passed_on=named("[gva](?![aA])|f") | literals,
+        escaping=named("[gva](?![aA])|f") | literals,
         is_reflective="m" in text
         or not _REFLECTION.isdisjoint(code.co_names)
         or any(re.search(r"\{[^}:]*\.", str(template)) for template in templates),

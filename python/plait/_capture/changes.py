@@ -1,4 +1,4 @@
-"""The differences between what places held and what they hold now, and undoing them."""
+"""Finds what a traced function changed in the places that it can reach, and undoes that."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -12,18 +12,22 @@ from plait.core import _Check as Check
 
 
 class Change(NamedTuple):
-    """Another value in a place, which is `NONE` if it is new. With no access, other items."""
+    """A new `value` for one place, or new items for the container at `owner`.
+
+    `place` is `NONE` if the place did not exist before. `access` is None if a container's keys, or
+    the items of one that cannot be indexed, have changed.
+    """
 
     owner: int
     access: Access | None
     key: Any = None
     place: int = NONE
     value: Any = None
-    #: If not, the change is not the function's own doing, or could not be made again.
+    #: False if the function did not make the change itself, or if it could not be made again.
     is_writable: bool = True
 
     def path(self, places: list[Place]) -> str:
-        """How a user would write the way to what changed."""
+        """The expression that a user would write for what changed."""
         if self.place != NONE or self.access is None:
             return path_of(places, self.owner if self.place == NONE else self.place)
         return path_of(places, self.owner) + step_to(places[self.owner].cls, self.access, self.key)
@@ -49,7 +53,7 @@ def changes_in(places: list[Place], values: list[Any]) -> Iterator[Change]:
         place, before = places[index], values[index]
         if now is before or (place.check == Check.VALUE and mx._same_value(before, now)):
             return
-        # What a cache holds is listed in a new tuple each time.
+        # The contents of a cache are listed in a new tuple each time, so its items are compared.
         is_listing = place.access == Access.CALL and place.check == Check.TUPLE
         if is_listing and type(now) is tuple and list(map(id, now)) == list(map(id, before)):
             return
@@ -95,7 +99,7 @@ def restore(places: list[Place], values: list[Any]) -> None:
 
 
 def first_write(search: Search, assigned: list[int]) -> str | None:
-    """The path of something that the function changed, but for adding to a memo."""
+    """The path of something that the function changed. New entries in a memo dict do not count."""
     places, values = search.places, search.values
     if assigned:
         return path_of(places, assigned[0])

@@ -24,10 +24,12 @@ _FILLABLE = {
 
 
 class Effects:
-    """Operands count the search's places first, and then the steps.
+    """The steps that rebuild a call's result and repeat its writes.
 
-    In the methods, `old` is the place that held what a value replaces, if any, and `path` is the
-    way to a value in the state, or empty for one in the result.
+    A step's operands are indices, which number the search's places first and then the steps.
+
+    In the methods, `old` is the place that held what a value replaces, if any. `path` says where a
+    value is in the state, and is empty for a value in the result.
     """
 
     def __init__(self, search: Search, assigned: list[int], result: object) -> None:
@@ -37,7 +39,8 @@ class Effects:
         self.previous: list[int | None] = []
         #: The path, the old value and the new one of each leaf that was written.
         self.writes: list[tuple[str, object, object]] = []
-        #: Whether all writes replace arrays by their like, so that a late failure can undo them.
+        #: Whether every write replaces an array by one of the same type, so that a late failure can
+        #: undo them.
         self.is_reversible = True
         self.why_not_repeatable: str | None = None
         self._search, self._places, self._values = search, search.places, search.values
@@ -47,7 +50,8 @@ class Effects:
             self._add(Action.ASSIGN, None, place)
         self._record_changes()
         self.result = self._make(result, NONE, "")
-        # What the function replaces is its state, which it must never get an old value of.
+        # An array that the function replaces is state, so an older value must never be substituted
+        # for it.
         written = {id(old) for _, old, _ in self.writes}
         for place in search.inputs:
             self._places[place].keeps_last_fit &= id(self._values[place]) not in written
@@ -94,20 +98,20 @@ class Effects:
             if known[1] != old:
                 self._note_write(value, old, path, is_reversible=False)
             return known[0]
-        facts, cls = kinds.facts_of(value), type(value)
-        base = None if id(value) in self._search.passed_over else kinds.native_base(cls)
-        if facts.check == Check.ARRAY:
+        info, cls = kinds.type_info(value), type(value)
+        base = None if id(value) in self._search.skipped else kinds.native_base(cls)
+        if info.check == Check.ARRAY:
             self._add_output(value, old, path)
             made = self._add(Action.OUTPUT, None)
         elif base is tuple or base is frozenset:
             maker = cls if cls is base else functools.partial(base.__new__, cls)
             made = self._add(Action.CALL, maker, *self._make_items(value, old, path))
-        elif base in _FILLABLE and facts.check in (Check.CONTAINER, Check.OBJECT):
+        elif base in _FILLABLE and info.check in (Check.CONTAINER, Check.OBJECT):
             made = self._add(Action.CALL, _blank_maker(value))
         else:
             return self._make_leaf(value, old, path)
         self._made[id(value)] = (made, old)
-        if facts.check == Check.CONTAINER and base is not frozenset:
+        if info.check == Check.CONTAINER and base is not frozenset:
             self._fill(made, value, old, path)
         self._set_attributes(made, value, old, path)
         return made
@@ -115,8 +119,8 @@ class Effects:
     def _make_leaf(self, value: Any, old: int, path: str) -> int:
         if old == NONE or not mx._same_value(self._values[old], value):
             self._note_write(value, old, path, is_reversible=False)
-        check = kinds.facts_of(value).check
-        if check == Check.CONTENT and id(value) not in self._search.passed_over:
+        check = kinds.type_info(value).check
+        if check == Check.CONTENT and id(value) not in self._search.skipped:
             return self._add(Action.CALL, functools.partial(copy.deepcopy, copy.deepcopy(value)))
         if check == Check.FUNCTION and not value.__closure__:
             is_constant = not list(kinds.arrays_in([value.__defaults__, value.__kwdefaults__]))
@@ -142,17 +146,17 @@ class Effects:
     def _fill(self, target: int, container: Any, old: int, path: str) -> None:
         keys = mx._read_items(container)[0]
         for key in keys:
-            if kinds.facts_of(key).check in (Check.OBJECT, Check.FUNCTION, Check.ARRAY):
+            if kinds.type_info(key).check in (Check.OBJECT, Check.FUNCTION, Check.ARRAY):
                 self.why_not_repeatable = f"it makes a dict whose key is {mx._describe(key)}"
         self._add(Action.FILL, keys, target, *self._make_items(container, old, path))
 
     def _set_attributes(self, target: int, value: Any, old: int, path: str) -> None:
-        facts, olds = kinds.facts_of(value), {}
+        info, olds = kinds.type_info(value), {}
         if old != NONE:
             olds = {self._places[at].key: at for at in self._places[old].links}
             olds |= self._places[old].members or {}
-        slots = [*facts.slots, *(name for name in facts.links if name == "default_factory")]
-        members = kinds.members_of(value) if facts.has_dict else {}
+        slots = [*info.slots, *(name for name in info.links if name == "default_factory")]
+        members = kinds.members_of(value) if info.has_dict else {}
         for name in (*slots, *members):
             access = Access.ATTRIBUTE if name in slots else Access.MEMBER
             if (member := mx._read_place(value, access, name)) is not ABSENT:

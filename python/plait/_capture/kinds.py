@@ -35,7 +35,7 @@ def _referent(view: object) -> object:
 
 
 def _cached(function: Any) -> tuple[object, ...]:
-    """The keys and results of an `lru_cache`, by turns, in an order that a hit leaves alone."""
+    """An `lru_cache`'s keys and results, alternating, in an order that a hit does not change."""
     referents, size = gc.get_referents(function), function.cache_info()
     if size.maxsize is None:
         pairs = list(referents[1].items())
@@ -45,7 +45,7 @@ def _cached(function: Any) -> tuple[object, ...]:
     return tuple(part for pair in sorted(pairs, key=lambda pair: id(pair[0])) for part in pair)
 
 
-# Native objects that lead to others, by these attributes or functions.
+# Native objects that refer to other objects, with the attributes or functions that give those.
 _LINKS: dict[type, tuple[Link, ...]] = {
     types.CellType: (),  # Its content is a variable.
     types.SimpleNamespace: (),
@@ -73,7 +73,7 @@ _CHECKS: tuple[tuple[type | tuple[type, ...], Check], ...] = (
     (type, Check.CLASS),
     ((enum.Enum, types.ModuleType, logging.Logger, logging.LoggerAdapter), Check.IDENTITY),
     ((type(threading.Lock()), type(threading.RLock())), Check.IDENTITY),
-    (threading.Condition, Check.TYPE),  # And so each queue or future that other threads fill.
+    (threading.Condition, Check.TYPE),  # Opaque, and so is each queue or future that has one.
     (types.FunctionType, Check.FUNCTION),
     (tuple, Check.TUPLE),
     ((list, dict, set, frozenset, collections.deque), Check.CONTAINER),
@@ -83,25 +83,26 @@ _CHECKS: tuple[tuple[type | tuple[type, ...], Check], ...] = (
     ((types.MemberDescriptorType, types.GetSetDescriptorType), Check.VALUE),
     ((types.MethodDescriptorType, types.WrapperDescriptorType), Check.VALUE),
 )
-# Their other objects are immutable, but for iterators and buffers.
+# Objects of these packages that `_CHECKS` does not list are immutable, except for iterators and
+# buffers.
 _IMMUTABLE_PACKAGES = {
     *("_abc", "_collections", "collections", "datetime", "ml_dtypes", "nanobind", "numpy"),
     *("operator", "plait", "re", "types", "typing"),
 }
-# Their native functions depend on their arguments alone, but for those in the next two.
+# The native functions of these packages are pure, except for those in the next two tables.
 _PURE_PACKAGES = {
     *_IMMUTABLE_PACKAGES,
     *("_bisect", "_contextvars", "_functools", "_heapq", "_json", "_operator", "_sre", "_string"),
     *("_struct", "_thread", "_typing", "_warnings", "_weakref", "builtins", "cmath", "itertools"),
     *("math", "sys", "unicodedata", "weakref"),
 }
-_OUTSIDE_WORLD = {
+_IMPURE_FUNCTIONS = {
     *("copy_context", "fromfile", "input", "now", "start_joinable_thread", "start_new_thread"),
     *("today", "tofile", "utcnow"),
 }
-_PLAIT_OUTSIDE_WORLD = ("export", "get", "import_", "load", "reset_", "save", "set_", "update")
-# Libraries use these harmlessly. In the user's hands they reach what no name leads to.
-_UNSEEN = {
+_IMPURE_PLAIT_PREFIXES = ("export", "get", "import_", "load", "reset_", "save", "set_", "update")
+# Libraries use these harmlessly, but in the user's code they reach state that no name leads to.
+_OPAQUE_CALLABLES = {
     *("builtins.__import__", "builtins.eval", "builtins.exec", "builtins.globals", "builtins.id"),
     *("_thread.get_ident", "importlib.import_module", "sys._getframe", "threading.current_thread"),
     "decimal.Decimal",
@@ -112,8 +113,8 @@ _REFLECTING_CLASSES = (operator.attrgetter, operator.methodcaller)
 _REFLECTING_MODULES = {"_pickle", "copy", "inspect", "pickle", "pprint", "string"}
 
 
-class Facts(NamedTuple):
-    """What is true of every instance of a class. `Check.TYPE` is for an opaque one."""
+class TypeInfo(NamedTuple):
+    """How the instances of a class are guarded. `Check.TYPE` means that they are opaque."""
 
     check: Check
     links: tuple[Link, ...] = ()
@@ -123,31 +124,31 @@ class Facts(NamedTuple):
     origin: Origin = Origin.USER  # Of the nearest base that is not the user's.
 
 
-_KNOWN_FACTS: weakref.WeakKeyDictionary[type, Facts] = weakref.WeakKeyDictionary()
+_TYPE_INFOS: weakref.WeakKeyDictionary[type, TypeInfo] = weakref.WeakKeyDictionary()
 
 
-def facts_of(value: object) -> Facts:
-    """The facts of the value's class."""
-    return _KNOWN_FACTS.get(type(value)) or _KNOWN_FACTS.setdefault(type(value), _classify(value))
+def type_info(value: object) -> TypeInfo:
+    """The `TypeInfo` of the value's class."""
+    return _TYPE_INFOS.get(type(value)) or _TYPE_INFOS.setdefault(type(value), _classify(value))
 
 
-def _classify(value: object) -> Facts:
+def _classify(value: object) -> TypeInfo:
     cls = type(value)
     check = next((check for bases, check in _CHECKS if issubclass(cls, bases)), None)
     check = _check_of_unlisted(value) if check is None else check
     if check in (Check.TYPE, Check.CLASS, Check.IDENTITY) and not issubclass(cls, enum.Enum):
-        return Facts(check)
+        return TypeInfo(check)
     bases = [base for base in cls.__mro__ if is_written_in_python(base)]
     origin = origin_of_bases(bases)
     if check == Check.VALUE and origin != Origin.USER:
-        return Facts(check)
+        return TypeInfo(check)
     slots = tuple(
         name
         for base in bases
         for name, member in vars(base).items()
         if isinstance(member, types.MemberDescriptorType)
     )
-    return Facts(
+    return TypeInfo(
         check,
         next((links for base, links in _LINKS.items() if issubclass(cls, base)), ()),
         slots,
@@ -173,7 +174,7 @@ def _check_of_unlisted(value: object) -> Check:
 
 
 def members_of(value: object) -> dict[str, Any]:
-    """`vars`, past any `__getattribute__` of the value's class."""
+    """Like `vars`, but bypasses any `__getattribute__` of the value's class."""
     return cast(dict[str, Any], object.__getattribute__(value, "__dict__"))
 
 
@@ -215,29 +216,27 @@ def is_stream(value: object) -> bool:
     return value is sys.stdout or value is sys.stderr
 
 
-def uses_outside_world(native: Any) -> bool:
+def is_impure(native: Any) -> bool:
     """Whether a native function or method may read or change more than its arguments."""
     owner, name = getattr(native, "__self__", None), native.__name__
     if type(native) is type(mx.add):
-        return bool(name.startswith(_PLAIT_OUTSIDE_WORLD))
+        return bool(name.startswith(_IMPURE_PLAIT_PREFIXES))
     if not issubclass(type(owner), types.ModuleType | None):
         native = native_base(cast(type, owner) if issubclass(type(owner), type) else type(owner))
     is_pure = _package_of(native) in _PURE_PACKAGES or name == "fspath" or is_stream(owner)
-    return not is_pure or name in _OUTSIDE_WORLD
+    return not is_pure or name in _IMPURE_FUNCTIONS
 
 
 def is_opaque_code(code: Any) -> bool:
-    """Whether what a function or class gives may change though all that it leads to does not."""
+    """Whether a function or a class may give another result though no guarded state changed."""
     module = str(getattr(code, "__module__", None))
-    if f"{module}.{code.__name__}" in _UNSEEN:
+    if f"{module}.{code.__name__}" in _OPAQUE_CALLABLES:
         return True
-    return module.startswith("numpy.random") or (
-        is_free_function(code) and uses_outside_world(code)
-    )
+    return module.startswith("numpy.random") or (is_free_function(code) and is_impure(code))
 
 
 def is_reflection(value: Any) -> bool:
-    """Whether whoever has this callable can use attributes without naming them."""
+    """Whether this callable, like `getattr`, lets code use attributes without naming them."""
     if is_free_function(value) or type(value) is types.FunctionType:
         return value in _REFLECTION or value.__module__ in _REFLECTING_MODULES
     is_protocol = issubclass(type(value), type) and vars(value).get("_is_runtime_protocol", False)
@@ -252,7 +251,7 @@ def logging_levels(root: logging.RootLogger) -> str:
 
 
 def view_of(value: Any) -> memoryview | None:
-    """Its bytes, if they are all that there is to it."""
+    """A view of the value's bytes, if they are its whole state."""
     try:
         view = memoryview(value)
     except (TypeError, ValueError, BufferError):
@@ -274,24 +273,24 @@ def arrays_in(root: object) -> Iterator[mx.array]:
         if type(value) in PRIMITIVES or id(value) in seen:
             continue
         seen.add(id(value))
-        facts = facts_of(value)
-        if facts.check == Check.ARRAY:
+        info = type_info(value)
+        if info.check == Check.ARRAY:
             yield value
-        elif facts.check in (Check.TUPLE, Check.CONTAINER):
+        elif info.check in (Check.TUPLE, Check.CONTAINER):
             pending += mx._read_items(value)[1]
-        if facts.has_dict and facts.check != Check.FUNCTION:
+        if info.has_dict and info.check != Check.FUNCTION:
             pending += members_of(value).values()
-        pending += (getattr(value, name, None) for name in facts.slots)
+        pending += (getattr(value, name, None) for name in info.slots)
 
 
 def hides_arrays(leaf: object) -> bool:
     """Whether a leaf of a tree is an object with arrays in it."""
-    return facts_of(leaf).check == Check.OBJECT and any(True for _ in arrays_in(leaf))
+    return type_info(leaf).check == Check.OBJECT and any(True for _ in arrays_in(leaf))
 
 
 def describe(value: object) -> str:
     """A few words on anything but an array."""
     if is_free_function(value) or type(value) is types.FunctionType or isinstance(value, type):
         return str(getattr(value, "__qualname__", None))
-    is_value = type(value) in PRIMITIVES or facts_of(value).check == Check.VALUE
+    is_value = type(value) in PRIMITIVES or type_info(value).check == Check.VALUE
     return reprlib.repr(value) if is_value else f"a {type(value).__name__}"

@@ -15,11 +15,11 @@ _STANDARD_LIBRARY = os.path.realpath(os.path.dirname(dataclasses.__file__))
 
 
 class Origin(enum.Enum):
-    """From the most suspected to the least."""
+    """Whose code it is, from the least trusted to the most."""
 
     USER = enum.auto()  # Any installed library too, unless it is listed below.
     PLAIT = enum.auto()  # Its globals are guarded, and it reflects only on its own objects.
-    TRUSTED = enum.auto()  # Its globals are only caches, but it may call the outside world.
+    TRUSTED = enum.auto()  # Its globals are only caches, but it may call impure functions.
     IGNORED = enum.auto()  # Nothing that it does reaches a result.
 
 

@@ -15,7 +15,7 @@ ARGUMENTS, KEYWORDS, INPUTS, OUTPUTS, FUNCTION = range(5)
 
 
 class Role(enum.IntEnum):
-    """How the function comes by a value."""
+    """How the function reaches a value."""
 
     GIVEN = 0  # As an argument or as listed state, or in their containers.
     STATE = 1  # In an attribute of those, or of a module or an optimizer.
@@ -25,18 +25,21 @@ class Role(enum.IntEnum):
 
 @dataclasses.dataclass(slots=True)
 class Place:
-    """A guard of `Key` in python/src/capture/key.h. It keeps no array or container alive."""
+    """A variable, an attribute or an item that the function can reach, with its guard.
+
+    `Key` in python/src/capture/key.h reads these fields. A place keeps no array or container alive.
+    """
 
     owner: int
     access: Access
     key: Any
     role: Role
     root: int
-    name: str = ""  # If it is known by one, and not by the way to it.
+    name: str = ""  # For messages. If it is empty, they give the path from the owner.
     check: Check = Check.VALUE
     cls: Any = None
     expected: Any = None
-    first_item: int = 0  # Or the earlier place of an alias.
+    first_item: int = 0  # For an alias, the earlier place that holds the same object.
     item_count: int = 0
     #: The place of each entry that its `__dict__` had, or `NONE`. Only those in `names` matter.
     members: dict[str, int] | None = None
@@ -44,6 +47,7 @@ class Place:
     #: The places of its slots, and of what it leads to as a native object.
     links: tuple[int, ...] = ()
     is_writable: bool = True
+    #: Whether this closed-over array, if its type changes, is replaced by the last one that fitted.
     keeps_last_fit: bool = False
 
 
@@ -53,7 +57,7 @@ def original_of(places: list[Place], index: int) -> int:
 
 
 def path_of(places: list[Place], index: int) -> str:
-    """How a user would write the way to a place: `optimizer.state['m']`."""
+    """The expression that a user would write for a place, such as `optimizer.state['m']`."""
     tail = ""
     while not (place := places[index]).name:
         tail = step_to(places[place.owner].cls, place.access, place.key) + tail

@@ -16,7 +16,7 @@ from plait._capture import kinds
 from plait._capture.bytecode import Names, names_in
 from plait._capture.origin import Origin, origin_of
 from plait._capture.places import ARGUMENTS, FUNCTION, KEYWORDS, NONE, Place, Role, path_of
-from plait._capture.walk import WAY_OUT, Mentions, Walk
+from plait._capture.walk import ADVICE, NameSet, Walk
 from plait._transforms.branches import with_items
 from plait._transforms.wrapping import name_of, parameters_of
 from plait.core import _Access as Access
@@ -24,12 +24,15 @@ from plait.core import _Check as Check
 
 Scope = dict[str, Any]
 
-# Attributes of Python's own objects that lead to what no name does.
-_BACK_DOORS = {"__globals__", "__subclasses__", "cell_contents", "f_globals", "f_locals"}
+# Attributes through which code can reach state without naming it.
+_INTROSPECTION = {"__globals__", "__subclasses__", "cell_contents", "f_globals", "f_locals"}
 
 
 class Search(Walk):
-    """A variable is known by the `id` of its function's globals and by its name."""
+    """A `Walk` that follows the variables of each piece of code that runs.
+
+    A variable is identified by the `id` of its function's globals and by its name.
+    """
 
     def __init__(
         self,
@@ -39,8 +42,8 @@ class Search(Walk):
     ) -> None:
         super().__init__(add_array, refuse)
         self._ran: list[tuple[types.CodeType, Scope]] = []
-        self._running, self._variables, self._read_variables = Mentions(), Mentions(), Mentions()
-        self._passed_on = Mentions()
+        self._running, self._variables, self._read_variables = NameSet(), NameSet(), NameSet()
+        self._escaping = NameSet()
         self._stored: set[str] = set()
         self._known_code: set[int] = set()
         self._scopes: dict[int, int] = {}
@@ -48,7 +51,7 @@ class Search(Walk):
         # The modules that go by each name, and the attributes that code takes from that name.
         self._modules: dict[str, list[int]] = collections.defaultdict(list)
         self._taken: dict[str, set[str]] = collections.defaultdict(set)
-        # What each variable held, before the code that only counts it up or logs to it ran.
+        # What each variable held before code ran that only increments it or appends to it.
         self._counters: dict[tuple[int, object], object] = {}
         self._is_finished = False
         names = ("the list of arguments", "the list of keywords", "inputs", "outputs")
@@ -56,11 +59,11 @@ class Search(Walk):
             self._add(NONE, Access.ITEM, None, root, Role.GIVEN, name)
         self._add(NONE, Access.ITEM, None, roots[FUNCTION], Role.BARE, name_of(roots[FUNCTION]))
         for name in ("getEffectiveLevel", "isEnabledFor", "level"):
-            self._spelt_out.once_named(name, self._add_logging_levels)
+            self._explicit_attributes.once_named(name, self._add_logging_levels)
         self._visit_new_places()
 
     def probe(self) -> None:
-        """Is called to see that the profile hook is."""
+        """Does nothing. It is called to check that the profile hook still fires."""
 
     def notice_code(self, code: types.CodeType, scope: Scope) -> bool:
         """Adds what the code can reach. True if all that it does, and calls, is to be ignored."""
@@ -74,7 +77,7 @@ class Search(Walk):
         names = names_in(code)
         if origin == Origin.USER and code.co_freevars and id(code) not in self._known_code:
             self.refuse(
-                f"a library calls {code.co_name}, whose variables cannot be found. {WAY_OUT}"
+                f"a library calls {code.co_name}, whose variables cannot be found. {ADVICE}"
             )
         self._known_code.update(id(one) for one in code.co_consts if type(one) is types.CodeType)
         self._stored |= names.stored
@@ -91,9 +94,9 @@ class Search(Walk):
                 f" (through {code.co_name}, at {code.co_filename}:{code.co_firstlineno})"
             )
             self._user_attributes.add(attributes)
-            self._spelt_out.add(attributes)
-            for name in _BACK_DOORS.intersection(attributes):
-                self.refuse(f"it uses {name}{self._context}. {WAY_OUT}")
+            self._explicit_attributes.add(attributes)
+            for name in _INTROSPECTION.intersection(attributes):
+                self.refuse(f"it uses {name}{self._context}. {ADVICE}")
             if names.is_reflective:
                 self._reflect()
         self._attributes.add(attributes)
@@ -102,21 +105,25 @@ class Search(Walk):
 
     def notice_native(self, function: Any) -> bool:
         """As `notice_code`, for a native function."""
-        if kinds.uses_outside_world(function):
+        if kinds.is_impure(function):
             name = f"{function.__module__ or ''}.{function.__qualname__}".lstrip("._")
-            self.refuse(f"it calls {name}, which may use more than its arguments. {WAY_OUT}")
+            self.refuse(f"it calls {name}, which may use more than its arguments. {ADVICE}")
         return function is print
 
     def finish(self) -> None:
-        """Completes the guards, and drops the waiting work, which holds the search in a cycle."""
+        """Completes the guards, and drops the waiting work, which is a reference cycle."""
         if self._is_finished:
             return
         self._is_finished = True
         self._settle_names()
-        for mentions in (self._running, self._variables, self._read_variables, self._passed_on):
-            mentions.waiting.clear()
-        # Imports and other threads change things too, and that is no effect to repeat.
-        if not self._user_attributes.has_all and "__setattr__" not in self._spelt_out.names:
+        for name_set in (self._running, self._variables, self._read_variables, self._escaping):
+            name_set.waiting.clear()
+        # Imports and other threads change state too. Only a name that the traced code stores to
+        # counts as its write.
+        if (
+            not self._user_attributes.has_all
+            and "__setattr__" not in self._explicit_attributes.names
+        ):
             for place in self.places:
                 if place.access not in (Access.ITEM, Access.FIXED):
                     name = place.name if place.key == "cell_contents" else place.key
@@ -150,7 +157,7 @@ class Search(Walk):
             self._known_code.add(id(value.__code__))
             self._running.once_named(id(value.__code__), self._open_function, index)
             for name in ("__name__", "__qualname__"):
-                self._spelt_out.once_named(name, self._add_link, index, name, Role.HELD)
+                self._explicit_attributes.once_named(name, self._add_link, index, name, Role.HELD)
         elif place.check == Check.TUPLE and place.access == Access.ATTRIBUTE:
             if place.key == "__closure__":
                 self._open_closure(place)
@@ -193,10 +200,13 @@ class Search(Walk):
             self._taken[first].add(second)
             for module in self._modules.get(first, ()):
                 self._take(module, second)
-        self._passed_on.add(sorted(names.passed_on))
+        self._escaping.add(sorted(names.escaping))
 
     def _follow(self, owner: int, access: Access, name: str, scope: Scope, role: Role) -> None:
-        """Adds a variable, unless code only counts it up or logs to it, as people count traces."""
+        """Adds a variable, unless code only increments it or appends to it.
+
+        People use such variables to count traces, and guarding one would trace again on every call.
+        """
         key = name if access == Access.VARIABLE else "cell_contents"
         before: Any = mx._read_place(self.values[owner], access, key)
         entry = (id(self.values[owner]), key)
@@ -228,7 +238,10 @@ class Search(Walk):
             self._read(self._place_of_scope(scope), Access.VARIABLE, key, Role.HELD, name)
 
     def _open_module(self, index: int, place: Place) -> None:
-        """`np.sqrt(mx.random.normal())` does not reach `np.random`, though it has both names."""
+        """Follows only the attributes that code takes from this module's own name.
+
+        So `np.sqrt(mx.random.normal())` does not reach `np.random`, though it has both names.
+        """
         is_variable = place.access == Access.ATTRIBUTE and place.key == "cell_contents"
         name = place.name if is_variable else place.key
         is_import = place.access == Access.VARIABLE and self.values[place.owner] is sys.modules
@@ -238,7 +251,7 @@ class Search(Walk):
         self._modules[name].append(index)
         for attribute in sorted(self._taken[name]):
             self._take(index, attribute)
-        self._passed_on.once_named(name, self._open_whole_module, index)
+        self._escaping.once_named(name, self._open_whole_module, index)
 
     def _take(self, module: int, attribute: str) -> None:
         name = f"{path_of(self.places, module)}.{attribute}"
@@ -251,7 +264,10 @@ class Search(Walk):
 
 
 def _past_modules(chain: tuple[str, ...], scope: Scope) -> tuple[str, ...]:
-    """The chain's attributes that no module owns: `nn.losses` says nothing of `self.losses`."""
+    """The attributes of `chain` that do not belong to a module.
+
+    The `losses` of `nn.losses` is left out, for example, so it does not guard `self.losses`.
+    """
     value, rest = scope.get(chain[0]), chain[1:]
     while rest and type(value) is types.ModuleType:
         value, rest = vars(value).get(rest[0]), rest[1:]

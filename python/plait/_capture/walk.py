@@ -13,16 +13,16 @@ from plait.core import _Access as Access
 from plait.core import _Check as Check
 
 # Checking more than this would cost each call about as much as a small plan takes to run.
-MOST_ITEMS = 1 << 15
-MOST_BYTES = 1 << 20
-WAY_OUT = "Use it outside the function, and pass any result in as an array."
+MAX_ITEMS = 1 << 15
+MAX_BYTES = 1 << 20
+ADVICE = "Use it outside the function, and pass any result in as an array."
 
 _NATIVE_METHOD = type(vars(mx.array)["sum"])
 _METHODS = {types.FunctionType, property, staticmethod, _NATIVE_METHOD}
 
 
-class Mentions:
-    """A set that grows as code runs, and the work that waits for each name to join it."""
+class NameSet:
+    """A set of names that grows as code runs, with callbacks that wait for a name to be added."""
 
     def __init__(self) -> None:
         self.names: set[Any] = set()
@@ -50,7 +50,11 @@ class Mentions:
 
 
 class Walk:
-    """`add_array(array, place, path)` hears of each array, `refuse(reason)` of what is opaque."""
+    """Lists the places that can be reached from some roots.
+
+    It calls `add_array(array, place, path)` for each array, and `refuse(reason)` for each object
+    that cannot be guarded.
+    """
 
     def __init__(
         self, add_array: Callable[[mx.array, int, str], None], refuse: Callable[[str], None]
@@ -60,21 +64,22 @@ class Walk:
         #: The position of each array's place among the inputs of the plan.
         self.inputs: dict[int, int] = {}
         #: The `id` of each attribute that cannot be guarded, in an object that may be copied whole.
-        self.passed_over: set[int] = set()
+        self.skipped: set[int] = set()
         self.refuse = refuse
         self._context = ""  # For messages: the code whose names are being followed.
         self._add_array = add_array
-        # A library names attributes of its own classes, so a user's `self.step` is not among them.
-        self._user_attributes, self._attributes = Mentions(), Mentions()
-        self._spelt_out = Mentions()  # The user's attributes, whatever reflection there is.
-        self._copying = Mentions()  # It has all once a transform has copied a module.
-        #: What each log had in it, before the code that only appends to it ran.
+        # The user's objects are matched only against names in the user's code, so a library's own
+        # `self.step` does not guard a user's.
+        self._user_attributes, self._attributes = NameSet(), NameSet()
+        self._explicit_attributes = NameSet()  # Named by the user's code, reflection aside.
+        self._copying = NameSet()  # Has every name once a transform has copied a module.
+        #: The contents of each container before code ran that only appends to it.
         self._logs: dict[int, tuple[list[Any], list[Any]]] = {}
         self._visited = 0
         self._item_count = 0
         self._first_places: dict[int, int] = {}
         self._instantiated: set[type] = set()
-        self._classes: list[tuple[int, dict[str, object], Mentions]] = []
+        self._classes: list[tuple[int, dict[str, object], NameSet]] = []
 
     def place_of(self, value: object) -> int:
         """The first place that holds this very object, if it is mutable and was found."""
@@ -113,27 +118,27 @@ class Walk:
         if kinds.is_plait_code(value):
             place.check, place.expected = Check.IDENTITY, value
             return
-        facts = kinds.facts_of(value)
+        info = kinds.type_info(value)
         if place.cls not in self._instantiated and place.cls.__flags__ & HEAP_TYPE:
             self._instantiated.add(place.cls)
             self._add_fixed(place.cls, place.cls.__name__)
         if problem := self._problem_with(value, place.role):
             place.check = Check.TYPE
             path = path_of(self.places, index)
-            return self.refuse(f"it can reach {path}, {problem}{self._context}. {WAY_OUT}")
-        if facts.check == Check.TYPE or kinds.is_free_function(value):
+            return self.refuse(f"it can reach {path}, {problem}{self._context}. {ADVICE}")
+        if info.check == Check.TYPE or kinds.is_free_function(value):
             place.expected = value
             return
-        place.check = facts.check
+        place.check = info.check
         if place.check in (Check.VALUE, Check.IDENTITY):
             place.expected = value
         elif place.check == Check.FUNCTION:
             place.expected = (value.__code__, value.__globals__)
-        if facts.has_dict or place.check not in (Check.VALUE, Check.TUPLE):
+        if info.has_dict or place.check not in (Check.VALUE, Check.TUPLE):
             first = self._first_places.setdefault(id(value), index)
             if first != index:
                 return self._add_alias(index, first)
-        role = Role.STATE if facts.origin == Origin.PLAIT else place.role
+        role = Role.STATE if info.origin == Origin.PLAIT else place.role
         if place.check == Check.ARRAY:
             place.expected = (mx._describe(value), value.dtype)
             place.keeps_last_fit = role == Role.BARE
@@ -146,23 +151,23 @@ class Walk:
         elif place.check == Check.CLASS:
             self._open_class(index, value)
         role = Role.STATE if role <= Role.STATE else Role.HELD
-        mentions = self._mentions_for(facts.origin)
-        for link in facts.links:
+        name_set = self._names_for(info.origin)
+        for link in info.links:
             self._add_link(index, link, place.role if link in ("function", "__func__") else role)
-        for slot in facts.slots:
-            if facts.is_record:
+        for slot in info.slots:
+            if info.is_record:
                 self._add_link(index, slot, role, is_writable=True)
             else:
-                mentions.once_named(slot, self._add_link, index, slot, role, True)
-        if facts.has_dict:
-            self._open_members(index, role, mentions, is_whole=facts.is_record)
+                name_set.once_named(slot, self._add_link, index, slot, role, True)
+        if info.has_dict:
+            self._open_members(index, role, name_set, is_whole=info.is_record)
 
-    def _mentions_for(self, origin: Origin) -> Mentions:
+    def _names_for(self, origin: Origin) -> NameSet:
         return self._user_attributes if origin == Origin.USER else self._attributes
 
     def _problem_with(self, value: Any, role: Role) -> str:
         """Why the value cannot be guarded, if it cannot."""
-        check = kinds.facts_of(value).check
+        check = kinds.type_info(value).check
         if check in (Check.FUNCTION, Check.CLASS) or kinds.is_free_function(value):
             return (
                 "whose result may change from call to call" if kinds.is_opaque_code(value) else ""
@@ -171,11 +176,11 @@ class Walk:
             return f"{mx._describe(value)}, whose changes cannot be seen"
         if check == Check.CONTENT:
             view = kinds.view_of(value)
-            if view is None or (view.nbytes > MOST_BYTES and role != Role.GIVEN):
+            if view is None or (view.nbytes > MAX_BYTES and role != Role.GIVEN):
                 return "which cannot be compared cheaply on each call"
         if check in (Check.TUPLE, Check.CONTAINER) and role >= Role.HELD:
             is_new = self.place_of(value) == NONE
-            if is_new and self._item_count + len(value) > MOST_ITEMS:
+            if is_new and self._item_count + len(value) > MAX_ITEMS:
                 return "which is part of too much data to check on each call"
         return ""
 
@@ -206,10 +211,10 @@ class Walk:
         self.places[index].is_writable = is_writable
         self.places[owner].links += (index,)
 
-    def _open_members(self, index: int, role: Role, mentions: Mentions, *, is_whole: bool) -> None:
+    def _open_members(self, index: int, role: Role, name_set: NameSet, *, is_whole: bool) -> None:
         place, entries = self.places[index], dict(kinds.members_of(self.values[index]))
         members = place.members = dict.fromkeys(entries, NONE)
-        place.names = mentions.names
+        place.names = name_set.names
         is_module = issubclass(place.cls, types.ModuleType)
         module_name = str(entries.get("__name__")) if is_module else ""
         is_module_of_ops = module_name == "numpy" or module_name.partition(".")[0] == "plait"
@@ -219,11 +224,11 @@ class Walk:
                 members[name] = self._read(index, Access.MEMBER, name, role)
 
         def add_all_that_can_be() -> None:
-            """What it holds for other code to use, such as a data loader, is no obstacle."""
+            """Adds every attribute, but skips opaque ones, such as a data loader for other code."""
             place.names = None
             for name, value in entries.items():
                 if self._problem_with(value, role):
-                    self.passed_over.add(id(value))
+                    self.skipped.add(id(value))
                 else:
                     add(name)
 
@@ -232,14 +237,16 @@ class Walk:
         elif issubclass(place.cls, dict):
             self._copying.once_named(None, add_all_that_can_be)
         for name, value in entries.items():
-            # `getattr(mx, op)` is neither `mx.load` nor `mx.__spec__`.
-            is_aside = is_module_of_ops and (
+            # `getattr(mx, op)` is taken to mean an op, and not `mx.load` or `mx.__spec__`.
+            must_be_explicit = is_module_of_ops and (
                 name.startswith("_")
                 or isinstance(value, types.ModuleType)
                 or self._problem_with(value, role)
             )
-            is_aside = is_aside or (is_module and name.startswith("__"))
-            (self._spelt_out if is_aside else mentions).once_named(name, add, name)
+            must_be_explicit = must_be_explicit or (is_module and name.startswith("__"))
+            (self._explicit_attributes if must_be_explicit else name_set).once_named(
+                name, add, name
+            )
 
     def _open_class(self, index: int, cls: Any) -> None:
         place, origin = self.places[index], origin_of_class(cls)
@@ -247,41 +254,46 @@ class Walk:
             place.check, place.expected = Check.IDENTITY, cls
             return
         entries = dict(vars(cls))
-        mentions = self._mentions_for(origin_of_bases(cls.__mro__[:-1]))
+        name_set = self._names_for(origin_of_bases(cls.__mro__[:-1]))
         place.expected = cls.__mro__
-        self._classes.append((index, entries, mentions))
+        self._classes.append((index, entries, name_set))
         for base in cls.__mro__[1:-1]:
             self._add_fixed(base, base.__name__)
         for name, member in entries.items():
             if type(member) is _NATIVE_METHOD or kinds.is_plait_code(member):
-                continue  # The outline has it, and it leads nowhere.
+                continue  # `_outline` guards it, and it refers to no state.
             arguments = (index, Access.CLASS_MEMBER, name, Role.HELD, f"{cls.__name__}.{name}")
             if not name.startswith("__") or not name.endswith("__"):
                 is_code = callable(member) or hasattr(type(member), "__get__")
-                (self._attributes if is_code else mentions).once_named(name, self._read, *arguments)
+                (self._attributes if is_code else name_set).once_named(name, self._read, *arguments)
             elif callable(member) or type(member) is classmethod:
                 self._read(*arguments)
             else:
-                self._spelt_out.once_named(name, self._read, *arguments)
+                self._explicit_attributes.once_named(name, self._read, *arguments)
 
     def _settle_names(self) -> None:
         """Completes the guards that depend on all the names of the code that ran."""
-        for index, entries, mentions in self._classes:
+        for index, entries, name_set in self._classes:
             place = self.places[index]
             for name in sorted(vars(self.values[index]).keys() - entries.keys()):
                 new = self._add(index, Access.CLASS_MEMBER, name, ABSENT, Role.HELD)
                 self.places[new].check = Check.ABSENT
-            names = None if mentions.has_all else mentions.names
+            names = None if name_set.has_all else name_set.names
             outline = functools.partial(_outline_of_class, names)
             place.expected = (outline, (place.expected, _outline(names, entries)))
-        for mentions in (self._user_attributes, self._attributes, self._spelt_out, self._copying):
-            for place in self.places if mentions.has_all else ():
-                place.names = None if place.names is mentions.names else place.names
-            mentions.waiting.clear()
+        for name_set in (
+            self._user_attributes,
+            self._attributes,
+            self._explicit_attributes,
+            self._copying,
+        ):
+            for place in self.places if name_set.has_all else ():
+                place.names = None if place.names is name_set.names else place.names
+            name_set.waiting.clear()
 
 
 def _outline(names: set[str] | None, entries: Any) -> list[tuple[str, object]]:
-    """A class's methods, and the names of those other members that matter."""
+    """What a class's guard compares: its methods, and the names of other members in use."""
     return [
         (name, member if type(member) in _METHODS else None)
         for name, member in entries.items()
