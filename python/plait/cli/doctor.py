@@ -66,7 +66,7 @@ def _require_usable_default() -> None:
 
 
 def _check_kernels(kernels: dict[str, dict[str, Any]], show: Show) -> str | None:
-    """Enters each check in `kernels`, and gives the fault of the whole."""
+    """Records each check's result in `kernels`. Returns why the GPU fails, or None if it passes."""
     before = mx.metal.activity()["kernels"]
     for check in CHECKS:
         fault = find_fault(check)

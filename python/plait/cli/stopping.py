@@ -1,4 +1,4 @@
-"""Turns Ctrl-C and the like into a request to stop, which a run grants between two steps."""
+"""Turns Ctrl-C, SIGTERM and SIGHUP into a request to stop, which a run checks between steps."""
 
 import os
 import signal

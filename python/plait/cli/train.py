@@ -22,7 +22,7 @@ _SAMPLE_TOKENS = 100
 
 
 class _StopCallback(lm.Callback):
-    """From the first step on, a signal or a closed pipe stops the run once it is saved."""
+    """Once training has started, a signal or a closed pipe saves the run and then stops it."""
 
     def __init__(self, stack: ExitStack, display: ProgressCallback, *, is_silent: bool) -> None:
         self.request = StopRequest(is_silent=is_silent)
@@ -50,7 +50,7 @@ def run(options: argparse.Namespace) -> None:
         except OptionError as error:
             raise UsageError(str(error)) from None
         except lm.TrainingError as error:
-            # Every process finds the same divergence, so the others leave it to the first.
+            # Every process detects the same divergence, so only rank 0 reports it.
             if error.has_diverged and not is_first:
                 return
             rate = f" --learning-rate {error.run.job.recipe.learning_rate / 10:g}"

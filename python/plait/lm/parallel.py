@@ -1,4 +1,4 @@
-"""What training needs when its batches, and perhaps its experts, are shared among processes."""
+"""The collectives and helpers for data-parallel and expert-parallel training."""
 
 import platform
 import zlib
@@ -52,7 +52,7 @@ def require_agreement(subject: str, values: Iterable[object], group: Group) -> N
 def clip_global_norm(
     model: nn.Module, gradients: Any, max_norm: float, group: Group
 ) -> tuple[Any, mx.array]:
-    """`clip_grad_norm`, in which the experts of the other processes count too."""
+    """`clip_grad_norm`, with a norm that includes the experts held by other processes."""
     sharded, named = sharded_parameters(model), tree_flatten(gradients)
     total = squared_norm("Trainer", [value for path, value in named if path not in sharded])
     if own := [value for path, value in named if path in sharded]:
@@ -80,7 +80,7 @@ def barrier(group: Group) -> None:
 
 
 def unsharded_sizes(model: nn.Module, parameters: Any) -> dict[str, int]:
-    """The size of each of the model's `parameters`, with the other processes' experts."""
+    """The size that each of the model's `parameters` would have if no expert were sharded."""
     sharded, group = sharded_parameters(model), expert_group(model)
     return {
         path: value.size * group.size() if group and path in sharded else value.size
@@ -107,7 +107,7 @@ def gather_to_rank_zero(part: mx.array, group: Group) -> mx.array:
 
 @contextmanager
 def gathered_on_rank_zero(model: nn.Module) -> Iterator[None]:
-    """Within the block, rank 0 has every trained parameter whole."""
+    """Within the block, the model on rank 0 has every trained parameter unsharded."""
     group = expert_group(model)
     trained = dict(tree_flatten(model.trainable_parameters()))
     own = [(path, trained[path]) for path in sorted(sharded_parameters(model) & trained.keys())]

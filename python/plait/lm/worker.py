@@ -35,7 +35,8 @@ _SYSTEM_LIMITS_MEMORY = sys.platform == "linux"
 _SECONDS_BETWEEN_LOOKS = 0.05
 _OVER_MEMORY = "it takes over the limit of memory"
 
-# The two empty packages keep their `__init__` files, and with them the whole library, out.
+# The worker gets empty stubs for `plait` and `plait.lm`, so that it does not run their `__init__`
+# files, which would load the whole library.
 _START = """
 import sys
 folder, *sys.path[:] = sys.argv[1:]
@@ -67,7 +68,7 @@ def run_limited(job: Callable[[_Item], _Result], items: Sequence[_Item]) -> list
             _worker = _start()
         try:
             results, failure = _exchange(_worker, request, len(items))
-        # After an interrupt, too, the pipes hold half an exchange.
+        # Any failure, an interrupt included, can leave half a message in the pipes.
         except BaseException:
             _stop()
             raise
@@ -217,7 +218,7 @@ def _stop() -> None:
 
 
 def _disown() -> None:
-    """A forked child starts a worker of its own."""
+    """Makes a forked child forget its parent's worker, so that it starts its own."""
     global _worker, _lock
     # Closing the pipes could flush half a request of another thread's, or wait for its lock.
     _inherited.append(_worker)

@@ -22,7 +22,8 @@ class Batch:
 
     inputs: list[list[int]]
     targets: list[list[int]]
-    # Which inputs are not padding, and which targets count in the loss.
+    # Which inputs are not padding, and which targets count in the loss. Only the routers'
+    # statistics use the first, since attention is causal.
     attention_mask: list[list[bool]]
     loss_mask: list[list[bool]]
     # If rows hold several examples, an id for each input. A run of equal ids is one example.

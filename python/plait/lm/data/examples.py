@@ -47,7 +47,7 @@ class Example:
 
 @dataclass
 class Dataset:
-    """Examples, the place of each one's record, and what befell records on the way."""
+    """Examples, the place of each one's record, and warnings about records cut or skipped."""
 
     examples: list[Example] = field(default_factory=list)
     places: list[str] = field(default_factory=list)
@@ -151,7 +151,7 @@ class _Encoder:
         return MaskedText(text, [(len(prompt), len(text))])
 
     def _fix_bos_and_eos(self, tokens: "array[int]", learned: bytearray) -> None:
-        """Leaves one start token where the tokenizer adds one, and one end token, learned."""
+        """Removes a doubled BOS or EOS token, and ends the text with an EOS that is learned."""
         ends = self._tokenizer.eos_token_ids
         if self._around and not self._is_first_release:
             if list(tokens[:2]) == self._around[:1] * 2:
@@ -185,7 +185,7 @@ class _Encoder:
             yield from ((number, masked_text) for masked_text in rendering.masked_texts)
 
     def _tidied(self, record: Conversation) -> Sequence[Message]:
-        """The template ends each answer, so an end token in the data would be a second one."""
+        """Strips an EOS token from the end of each answer, since the template adds its own."""
         if self._is_first_release:
             return record.messages
         messages = list(record.messages)
@@ -208,7 +208,11 @@ def _is_empty(record: Record) -> bool:
 def _mark(
     masked_text: MaskedText, encoding: Iterable[tuple[int, int]]
 ) -> tuple["array[int]", bytearray]:
-    """A token is learned if its last character is, since it can span a prompt and an answer."""
+    """The ids and their loss mask.
+
+    A token can span the end of a prompt and the start of an answer, so it is learned if its last
+    character is.
+    """
     ends_learned = bytearray(len(masked_text.text) + 1)
     for start, stop in masked_text.spans:
         ends_learned[start + 1 : stop + 1] = b"\1" * (stop - start)

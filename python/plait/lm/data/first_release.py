@@ -12,7 +12,7 @@ _KEYS = ("text", "prompt", "completion", "messages", "tools", "documents")
 
 
 def to_record(value: Any, place: str) -> Record:
-    """The run has read this data before, so whatever is amiss has changed since."""
+    """Parses a row. The run has parsed this data before, so an error means that it has changed."""
     try:
         fields = _fields(value, _KEYS)
         if "messages" in fields:
@@ -44,7 +44,7 @@ def _message(value: Any) -> dict[str, Any]:
 
 
 def render_answers(_: Sequence[str], template: ChatTemplate, chat: ChatInput) -> Rendering:
-    """That release took only templates which append."""
+    """Finds the answers by the lengths of prefixes, since 0.1.0 took only templates that append."""
 
     def length(count: int, is_prompt: bool) -> int:
         return len(template.render_here(chat.messages[:count], is_prompt, chat.variables))

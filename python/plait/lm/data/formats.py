@@ -1,4 +1,4 @@
-"""Recognises the form of a row by its keys, and makes a record of it."""
+"""Recognises a row's format by its keys (text, prompt and completion, or chat), and parses it."""
 
 import re
 from collections.abc import Collection, Mapping
@@ -124,7 +124,7 @@ class RecordParser:
             raise InputError(f"--columns names {describe(min(self._unseen))}, which the data lacks")
 
     def _require_named(self, row: Any, fields: dict[str, Any], place: str) -> None:
-        """In a row that `columns` is meant for, no usual key stands in for one that it names."""
+        """Refuses a row that has some of the named `columns`, and a default key for another one."""
         if self.columns and not set(self.columns.values()).isdisjoint(map(plain_name, row)):
             for part, name in self.parts_in(fields).items():
                 if self.columns.get(part, name) != name:

@@ -64,7 +64,7 @@ def encode_prompt(
     *,
     raw: bool,
 ) -> tuple[list[int], list[int]]:
-    """The ids, and those that the answer's text goes on from: none, if it is a chat's turn."""
+    """The prompt's ids, and those whose text the answer continues (none for a chat's turn)."""
     messages = [{"role": "user", "content": content}] if isinstance(content, str) else content
     if not raw and tokenizer.chat_template is not None:
         (text,) = tokenizer._template.run(render_prompt, [ChatInput(messages, variables or {})])

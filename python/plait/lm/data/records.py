@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from plait.lm.messages import warn
 from plait.lm.text.chat import Message, Variables
 
-# It is told what is being done, how many items are done, and how many there are, if that is known.
+# A callback that takes the task's name, the items done, and their total if that is known.
 Progress = Callable[[str, int, int | None], object]
 
 
@@ -54,7 +54,7 @@ Record = Text | Completion | Conversation
 
 
 class DataWarnings:
-    """What befell some records, each with the first one's place and their count."""
+    """Counts the warnings about records, and keeps the place where each first came up."""
 
     def __init__(self) -> None:
         self._places: dict[str, str] = {}

@@ -43,7 +43,10 @@ def as_names(sources: Sources) -> list[str]:
 
 
 def is_hub_name(name: str) -> bool:
-    """A mistyped path looks like one too, so any sign of a path counts against it."""
+    """Whether `name` is a data set on the Hub.
+
+    A mistyped path looks like one too, so any sign of a path counts against it.
+    """
     match = _HUB_NAME.fullmatch(name)
     if match is None or os.path.exists(name.partition("/")[0]):
         return False
@@ -104,7 +107,11 @@ def _choose(
 
 
 def _split_of(name: str, *, any_word: bool) -> str | None:
-    """A file may well be about tools for developers, so by default only its last word counts."""
+    """The split that a file's name or folder gives, if any.
+
+    A word such as "dev" may only describe the contents, so unless `any_word` only the last word of
+    the name counts.
+    """
     *folders, file = name.lower().split("/")
     stem = file.removesuffix(".gz").rpartition(".")[0]
     words = [word for word in re.findall("[a-z]+", stem) if word != "of"]

@@ -40,7 +40,7 @@ class LowRank:
 
 
 class AdapterReader(ABC):
-    """It is made from the adapter's options, and then given its tensors."""
+    """The base of each format's reader. It is made from the adapter's config, and then opened."""
 
     weights_file: str
     tensors: Tensors
@@ -52,11 +52,11 @@ class AdapterReader(ABC):
 
     @abstractmethod
     def layouts(self, config: Config) -> Sequence[Layout]:
-        """Those whose names the tensors may have."""
+        """The layouts whose names the adapter's tensors may have."""
 
     @abstractmethod
     def key_of(self, parameter: str) -> str | None:
-        """That of the tensor which holds this parameter of a checkpoint whole, if one does."""
+        """The key of the tensor that replaces this parameter of a checkpoint, if there is one."""
 
     @abstractmethod
     def unties_head(self, config: Config) -> bool:
@@ -64,13 +64,13 @@ class AdapterReader(ABC):
 
     @abstractmethod
     def read_embedding(self, config: Config) -> LowRank | None:
-        """For the matrix of shape (features, vocabulary) or its transpose, as the format has it."""
+        """The embedding's adapter, if it has one. See `transposes_embedding` for its axes."""
 
     @abstractmethod
     def read_projections(
         self, shapes: dict[str, tuple[int, ...]], config: Config
     ) -> dict[str, LowRank]:
-        """The adapters of those of the projections, given by path and shape, that have one."""
+        """The adapter of each projection that has one. `shapes` has the projections by path."""
 
     # Whether `read_embedding` gives a correction to the transpose of the table.
     transposes_embedding = False
@@ -100,7 +100,10 @@ class AdapterReader(ABC):
         install(model, {path: _adapt(model, layers[path], pair) for path, pair in pairs.items()})
 
     def _read_whole(self, model: Decoder) -> dict[str, mx.array]:
-        """They keep their precision. A table of another size gives the model that vocabulary."""
+        """The parameters that the adapter replaces, in their own precision.
+
+        An embedding or a head of another size changes the model's `vocab_size`.
+        """
         config, found = model.config, {}
         for path in parameter_shapes(replace(config, tie_word_embeddings=False)):
             for layout in self.layouts(config):

@@ -70,7 +70,7 @@ class Provenance:
         return self.commit if is_base else None
 
     def quantization_to(self, bits: int) -> Quantization:
-        """The recipe that gives the weights which the adapter was trained over, if one does."""
+        """The quantization to `bits`, in the version that the adapter was trained over if any."""
         if self.quantization is not None and self.quantization.bits == bits:
             return self.quantization
         return Quantization(bits, FIRST_VERSION) if self.may_be_quantized else Quantization(bits)

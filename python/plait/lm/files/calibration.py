@@ -72,7 +72,7 @@ def _run(block: Block, x: mx.array, context: ForwardPass) -> tuple[mx.array, dic
 
 
 def _top_tokens_per_expert(mixture: nn.MoE, tokens: mx.array) -> mx.array:
-    """Those that the router would most like to send to each expert, so that a rare one has some."""
+    """The tokens that the router scores highest for each expert, so that a rare one has some."""
     count = max(len(tokens) * mixture.top_k // mixture.num_experts, _LEAST_TOKENS_PER_EXPERT)
     preferences = mx.softmax(mixture.router(tokens), axis=-1).T
     if mixture.is_sharded and mixture.group is not None:
@@ -81,7 +81,7 @@ def _top_tokens_per_expert(mixture: nn.MoE, tokens: mx.array) -> mx.array:
 
 
 def _coarse(squares: mx.array) -> mx.array:
-    """Powers of two, so that the last bits of another processor's sums hardly ever matter."""
+    """Rounds to powers of two, so that another processor's rounding hardly ever changes them."""
     relative = (squares / squares.mean(axis=-1, keepdims=True)).astype(mx.float32) + _FLOOR
     bits = mx.where(mx.isfinite(relative), relative, 1).view(mx.uint32)
     return ((bits + (1 << 22)) >> 23 << 23).view(mx.float32)

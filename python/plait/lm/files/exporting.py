@@ -111,7 +111,10 @@ def export_base(
 
 
 def _merge(model: Decoder, quantization: Quantization | None, dtype: mx.Dtype) -> dict[str, Format]:
-    """Leaves no adapter and nothing packed that cannot stay. Gives the formats still to apply."""
+    """Merges the adapters, and dequantizes the layers that cannot stay in their format.
+
+    Returns the formats that are still to be applied.
+    """
     config, on_a_grid = model.config, set()
     layers = dict(model.named_modules())
     for path, layer in layers.items():
@@ -138,7 +141,7 @@ def _merge(model: Decoder, quantization: Quantization | None, dtype: mx.Dtype) -
 
 
 def _importance_in_base(source: Path, dtype: mx.Dtype | None) -> dict[str, mx.array]:
-    """With this, experts that have no adapter are packed just as they were in training."""
+    """Calibrates on the base model, so experts with no adapter are quantized as in training."""
     model = read_checkpoint(source, dtype).model
     importance: dict[str, mx.array] = {}
     for index, found in enumerate(measure_importance(model)):
@@ -177,7 +180,7 @@ def _check_finite(path: str, weight: mx.array) -> None:
 
 
 def _unused_tensors(source: Path, config: Config) -> Iterator[tuple[str, mx.array]]:
-    """Such as a vision tower. Plait has no use for them, but other programs expect them."""
+    """The tensors that Plait does not use but other programs expect, such as a vision tower."""
     arrays = Tensors(source, weight_files(source), mapped=True).arrays
     if config.quantization_config is None and not detect_layout(config, arrays).converted:
         yield from (item for item in arrays.items() if item[0].startswith(config.unused_tensors))

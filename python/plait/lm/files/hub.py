@@ -72,7 +72,7 @@ class Folder:
 
 
 class Snapshot:
-    """One commit of a repository. If the Hub does not give it, the cache may have to do."""
+    """One commit of a repository on the Hub, or in the cache if the Hub does not answer."""
 
     def __init__(self, repository: str, revision: str) -> None:
         self._repository, self._revision = repository, revision
@@ -105,7 +105,7 @@ class Snapshot:
         self._fetch(names, show_progress=False)
 
     def fetch_weights(self, names: Collection[str]) -> None:
-        """Gets the last files. Until then, an earlier commit in the cache stays in use offline."""
+        """Downloads the weights. Until they are there, offline use keeps to an earlier commit."""
         if self._listing is not None and (absent := set(names) - self._listing):
             is_pickled = any(name.endswith(".bin") for name in self._listing)
             hint = "; its .bin files can run code, so convert them to safetensors" * is_pickled

@@ -1,4 +1,4 @@
-"""Reckons from a model's config the memory that a job needs, and refuses one that cannot fit."""
+"""Estimates the memory that a job needs from a model's config, and refuses one that cannot fit."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -57,7 +57,7 @@ class MemoryEstimator:
         self._parameters = [(path, sizes.kind_of(path, config), at) for path, at in shapes.items()]
 
     def peak_bytes(self, workload: Workload) -> int:
-        """At the peak, mapped weights included, if layers are recomputed."""
+        """The peak memory, with mapped weights included and with gradient checkpointing."""
         total = sum(
             self._parameter_bytes(path, kind, shape, workload)
             / (workload.expert_shares if kind == "experts" else 1)
@@ -90,7 +90,7 @@ class MemoryEstimator:
 
 
 def _savings(config: Config, workload: Workload) -> Iterator[tuple[str, Workload]]:
-    """Flags, each with the job that it would make."""
+    """Flags that could save memory, each with the workload that it would give."""
     training, lead = workload.training, ""
     if training is not None:
         if training.rows > 1:

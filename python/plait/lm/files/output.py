@@ -31,7 +31,7 @@ def check_format_version(folder: Path) -> None:
 
 
 def written_files(folder: Path) -> list[str]:
-    """Plait's names in a new folder. macOS adds hidden ones, which change and are not copied."""
+    """The files in a new folder, less the hidden ones that macOS adds and keeps changing."""
     return sorted(name for name in os.listdir(folder) if not name.startswith("."))
 
 

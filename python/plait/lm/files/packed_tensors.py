@@ -46,7 +46,7 @@ def format_of(
     inputs: int,
     quantization_config: QuantizationConfig,
 ) -> Format:
-    """That of the layer `name`, each of whose rows has so many `inputs`."""
+    """The quantization format of the layer `name`, each of whose rows has so many `inputs`."""
     if words.dtype != mx.uint32:
         raise tensors.error(f"the weight of {name} is {words.dtype}, not packed into uint32")
     groups = scales.shape[-1] if scales.ndim else 0
@@ -83,7 +83,7 @@ def _view_mxfp4(tensors: Tensors, name: str) -> None:
 
 
 def _view_fp8(tensors: Tensors, name: str, block: tuple[int, int] | None) -> None:
-    """Gives each row its own copy of its blocks' scales, which adds a thirty-second."""
+    """Gives each row its own copy of its blocks' scales, which takes about 1/32 more memory."""
     codes, scales = tensors.pop(name), tensors.pop(f"{name}_scale_inv")
     if codes.dtype != mx.uint8 or codes.ndim < 2 or not codes.size:
         raise tensors.error(f"the tensor {name} has a scale, but is no matrix of FP8")
@@ -111,7 +111,10 @@ def _view_fp8(tensors: Tensors, name: str, block: tuple[int, int] | None) -> Non
 
 
 def _join_latent_maps(tensors: Tensors, attention: str, config: Config) -> None:
-    """mlx-lm cuts `kv_b_proj` by head and packs the keys' part across, so this one is unpacked."""
+    """Rebuilds `kv_b_proj`, which mlx-lm splits by head.
+
+    It also quantizes the keys' part along the other axis, so the result is dequantized.
+    """
     spec = config.layers[0].mixer
     if not isinstance(spec, LatentAttentionSpec):
         return

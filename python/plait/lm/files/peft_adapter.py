@@ -87,7 +87,7 @@ class PeftReader(AdapterReader):
         self._alpha_keys = first_matches(self._alphas, names)
 
     def layouts(self, config: Config) -> Sequence[Layout]:
-        """Those of each release of Transformers."""
+        """The layouts of each release of Transformers."""
         return [layout for layout in config.layouts if not layout.converted]
 
     def key_of(self, parameter: str) -> str | None:
@@ -124,7 +124,7 @@ class PeftReader(AdapterReader):
             for location in self._locations(f"{path}.weight", config)
         ]
         fused = [(shape, at) for _, shape, at in places if len(shape) == 3 and not at.per_expert]
-        # A square matrix fits either way round, so if no other tells, the release does.
+        # A square matrix fits either way round, so PEFT's version decides if no shape does.
         is_swapped = max(
             (self._is_before_0_19, not self._is_before_0_19),
             key=lambda swapped: sum(bool(self._fused_keys(*each, swapped)) for each in fused),

@@ -22,7 +22,7 @@ def with_older_keys(values: Values) -> Values:
 
 
 def as_mlx_lm_knows_it(values: Values) -> Values:
-    """It has Qwen3.5-MoE only under the type of the multimodal checkpoint."""
+    """Wraps the config of Qwen3.5-MoE, which mlx-lm knows only by its multimodal type."""
     if values["model_type"] == "qwen3_5_moe_text":
         return {"model_type": "qwen3_5_moe", "text_config": values}
     return values

@@ -73,7 +73,7 @@ class Quantization:
 
 
 def quantize_model(model: Decoder, quantization: Quantization) -> None:
-    """Takes a model whose weights are not evaluated yet."""
+    """Quantizes a model in place. Its weights must not have been evaluated yet."""
     if model.config.quantization_config is not None:
         raise InputError("this checkpoint is quantized already, so it cannot be quantized again")
     formats = choose_formats(model, quantization)
@@ -91,7 +91,10 @@ def quantize_model(model: Decoder, quantization: Quantization) -> None:
 def choose_formats(
     model: Decoder, quantization: Quantization, finer: Collection[str] = ()
 ) -> dict[str, Format]:
-    """Those of the plain layers whose inputs fill whole groups. The `finer` ones get 8 bits."""
+    """The format of each unquantized layer whose inputs fill whole groups.
+
+    The layers in `finer` get 8 bits.
+    """
     formats = {}
     for path, layer in model.named_modules():
         if format_ := quantization.format_for(path, layer, model.config):

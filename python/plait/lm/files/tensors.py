@@ -39,9 +39,10 @@ def _is_inside(name: str) -> bool:
 
 
 class Tensors:
-    """The tensors of some files, which remembers those that were never taken.
+    """The tensors of some files. It remembers which were never taken.
 
-    They are copies, unless `mapped`: using one then raises once its file has changed.
+    They are copies unless `mapped`. Using a mapped tensor raises an error once its file has
+    changed.
     """
 
     def __init__(self, folder: Path, file_names: Iterable[str], *, mapped: bool = False) -> None:
@@ -79,7 +80,7 @@ class Tensors:
     def checked(
         self, name: str, tensor: mx.array, shape: tuple[int, ...], like: mx.Dtype = mx.float32
     ) -> mx.array:
-        """Any floating-point type is `like` any other."""
+        """Checks the shape, and that the dtype is `like`. Floating-point types count as alike."""
         if tensor.shape != shape:
             raise self.error(
                 f"the tensor {name} has shape {tensor.shape}, but the configuration needs {shape}"

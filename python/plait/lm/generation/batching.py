@@ -1,4 +1,4 @@
-"""Answers many prompts at once. A row whose answer has ended goes to the next prompt."""
+"""Continuous batching: answers many prompts at once, and gives a finished row to the next."""
 
 import os
 from collections import deque
@@ -113,7 +113,7 @@ class _Scheduler:
             yield answer.text()
 
     def _read_shared_prefix(self) -> DecodeBatch:
-        """What all the prompts begin with, such as a system prompt, is read once."""
+        """Prefills once the prefix that all the prompts share, such as a system prompt."""
         session = DecodeSession(self._model)
         prompts = [answer.tokens for answer in self._waiting]
         if len(prompts) > 1:
@@ -123,12 +123,12 @@ class _Scheduler:
         return session.batch
 
     def _most_rows(self, length: int) -> int:
-        """How many rows there may be, if one has `length` tokens and reads another."""
+        """How many rows fit in the cache, if one has `length` tokens and is to decode another."""
         capacity = 2 ** max(self._longest, length).bit_length()
         return max(self._batch_size * _POSITIONS_PER_ROW // max(capacity, _POSITIONS_PER_ROW), 1)
 
     def _release_rows(self) -> None:
-        """Drops the finished rows. If the rest outgrow the cache, the newest wait again."""
+        """Drops the finished rows. If the rest outgrow the cache, the newest are preempted."""
         rows = [row for row, answer in enumerate(self._running) if not answer.is_finished]
         if not rows:
             self._batch, self._running, self._longest = DecodeBatch(self._model, 0), [], 0
@@ -158,7 +158,7 @@ class _Scheduler:
                 self._longest = max(self._longest, *(len(answer.tokens) - 1 for answer in group))
 
     def _next_group(self) -> list[Answer]:
-        """The next prompts that have room, while one pass reads them with little padding."""
+        """Takes the next waiting prompts that fit, and that one prefill pads only a little."""
         group: list[Answer] = []
         longest = 0
         while self._waiting:

@@ -58,7 +58,7 @@ class Chat:
 
     def _stream(self, answer: Answer, snapshot_at: int, reply: dict[str, Any]) -> Iterator[str]:
         pieces, text = answer.stream(self._sequencer, snapshot_at), ""
-        # A later turn takes the cache over, which ends this one.
+        # A later turn reuses the cache, so this answer stops once another has begun.
         while answer is self._answer and (piece := next(pieces, None)) is not None:
             text += piece
             reply.update(_fields(text))
@@ -72,7 +72,10 @@ def _turn(role: str, content: str) -> dict[str, Any]:
 
 
 def _fields(answer: str) -> dict[str, str]:
-    """An answer as its template takes it back: that of gpt-oss refuses channels in `content`."""
+    """Splits an answer into the fields of a message.
+
+    The template of gpt-oss refuses channel markers in `content`.
+    """
     if not answer.startswith("<|channel|>"):
         return {"content": answer}
     fields = {"content": "", "thinking": ""}

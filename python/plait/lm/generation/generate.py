@@ -134,7 +134,7 @@ class Answer:
         return self._has_ended or self.is_at_limit
 
     def sample(self, logits: mx.array) -> bool:
-        """Adds the next token, and says whether there was one: an end token is not added."""
+        """Samples the next token and appends it. Returns False, and appends nothing, for EOS."""
         config = self._config
         # Sampling is very little work, and on the GPU it would cost a second synchronization.
         with mx.stream(mx.cpu):

@@ -1,4 +1,4 @@
-"""The rules of a model's `generation_config.json` that change logits, as Transformers has them."""
+"""Applies a model's `generation_config.json` to logits, as Transformers' logits processors do."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -8,12 +8,15 @@ import plait.core as mx
 from plait.lm.errors import InputError, describe
 from plait.lm.storage.settings import Settings
 
-# Its square is still finite in float32.
+# The cap on the length penalty's growth. Its square is still finite in float32.
 _LARGEST_GROWTH = 1e18
 
 
 class LogitsProcessor:
-    """Reads the rules. A `repetition_penalty` takes the place of the model's own."""
+    """Penalties, biases, and banned or forced tokens, as the model's settings ask for them.
+
+    A `repetition_penalty` takes the place of the model's own.
+    """
 
     def __init__(
         self, settings: Settings, end_tokens: Sequence[int], repetition_penalty: float | None = None

@@ -1,4 +1,4 @@
-"""Chooses the next token from a model's logits."""
+"""Samples the next token from logits: greedily, or with temperature, top-k, top-p and min-p."""
 
 import math
 import random
@@ -46,7 +46,7 @@ class Sampler:
         return int(likeliest[self._draw(self._nucleus(scaled[likeliest]))])
 
     def _nucleus(self, descending: mx.array) -> mx.array:
-        """Rules out each token whose betters already hold `top_p` of the chance."""
+        """Top-p: masks each token for which the likelier ones already sum to `top_p`."""
         if self._top_p == 1:
             return descending
         held = mx.cumsum(mx.softmax(descending), inclusive=False)
@@ -54,7 +54,10 @@ class Sampler:
         return mx.where((held < self._top_p) | (held == 0), descending, -math.inf)
 
     def _draw(self, logits: mx.array) -> int:
-        """The largest of `logits` is zero, so each is the log of a chance over the best one's."""
+        """Applies min-p and draws an index.
+
+        The largest of `logits` is zero, so each is the log of its probability relative to the best.
+        """
         if self._min_p:
             logits = mx.where(logits < math.log(self._min_p), -math.inf, logits)
         self._key, key = mx.random.split(self._key)

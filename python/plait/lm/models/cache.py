@@ -1,4 +1,4 @@
-"""Holds what a decoder's layers remember of the tokens that it has already read."""
+"""The KV cache: each layer's keys and values, or its recurrent state, for the tokens so far."""
 
 import copy
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ Snapshot = dict[int, LayerCache]
 
 
 def capacity_for(length: int) -> int:
-    """Each capacity costs a trace, so they double."""
+    """Rounds up to a power of two, since each new capacity traces the decode step again."""
     return max(1 << (length - 1).bit_length(), _MIN_CAPACITY)
 
 
@@ -46,7 +46,7 @@ class Cache:
         return all(mixer.window is None or length < mixer.window for mixer in self._mixers)
 
     def snapshot(self) -> Snapshot:
-        """What later tokens would overwrite. To come back here, `restore` it."""
+        """The sliding windows and recurrent states, which later tokens overwrite, for `restore`."""
         return {
             index: [stored[:] for stored in self.layers[index]]
             for index, mixer in enumerate(self._mixers)
@@ -76,7 +76,10 @@ class Cache:
             self._store(index, [mx.concatenate(list(x)) for x in zip(ours, theirs, strict=True)])
 
     def _store(self, index: int, arrays: LayerCache) -> None:
-        """Pads them to the capacity. It evaluates, so that only one layer is ever held twice."""
+        """Stores a layer's arrays, padded to the capacity.
+
+        They are evaluated at once, so that only one layer is ever held twice.
+        """
         shapes = self._mixers[index].cache_shapes(self.capacity)
         self.layers[index][:] = [
             mx.pad(
@@ -103,9 +106,10 @@ class CacheView:
     def update_and_fetch(
         self, layer: int, new: Sequence[mx.array], window: int | None
     ) -> tuple[LayerCache, mx.array | None]:
-        """Stores a layer's new keys and values, and returns all that attention may see.
+        """Stores a layer's new keys and values, and returns all those to attend to, with a mask.
 
-        With them comes the mask, or None if they are in order and end with the new ones.
+        The mask is None if the keys are in order and end with the new ones, so a causal one will
+        do.
         """
         layer_cache, length = self.layers[layer], new[0].shape[2]
         size = layer_cache[0].shape[2]
@@ -138,7 +142,11 @@ class CacheView:
     def _append_to_ring(
         self, layer_cache: LayerCache, new: Sequence[mx.array], window: int
     ) -> tuple[LayerCache, mx.array | None]:
-        """Later tokens overwrite what earlier ones must see, so attention gets a longer copy."""
+        """Adds several tokens to a ring buffer.
+
+        The later ones overwrite keys that the earlier ones must see, so attention gets a longer
+        copy.
+        """
         size, length, offsets = layer_cache[0].shape[2], new[0].shape[2], self._offsets()
         indices = mx.arange(size)[:, None]
         joined = [

@@ -93,7 +93,8 @@ class Config:
     tie_word_embeddings: bool
     dtype: str | None
     pad_token_id: int | None
-    # That of published checkpoints, that of Transformers' memory, mlx-lm's, and then any others.
+    # The layouts of published checkpoints, of Transformers' modules and of mlx-lm, and then any
+    # others.
     layouts: tuple[Layout, ...] = (Layout(), Layout(), Layout(converted=True))
     # The beginnings of the names of tensors that a checkpoint may hold for some other purpose.
     unused_tensors: tuple[str, ...] = ()

@@ -42,7 +42,7 @@ class Block(nn.Module):
     def __call__(
         self, x: mx.array, context: ForwardPass, router_stats: RouterStats | None, only_last: bool
     ) -> tuple[mx.array, list[mx.array]]:
-        """With the result come the balance loss and the counts, if `router_stats` asks for them."""
+        """Returns the output, and with `router_stats` an MoE's balance loss and expert counts."""
         update = self[self.mixer_name](self.input_layernorm(x).astype(context.dtype), context)
         x = x + self.residual_multiplier * widen(update)
         if only_last:

@@ -1,4 +1,4 @@
-"""What the layers of one forward pass share: where each token stands, and the cache."""
+"""What the layers of one forward pass share: RoPE, the tokens' positions, and the KV cache."""
 
 from dataclasses import dataclass
 
@@ -9,14 +9,14 @@ from plait.lm.models.cache import CacheView
 @dataclass(frozen=True)
 class ForwardPass:
     periods: mx.array
-    # Of the inputs of products.
+    # The dtype of the inputs of matrix products.
     dtype: mx.Dtype
     cache: CacheView | None = None
     # If rows hold several examples, each token's position in its own, of shape (batch, length).
     positions: mx.array | None = None
 
     def apply_rope(self, x: mx.array, *, interleaved: bool = False) -> mx.array:
-        """Turns the first features of `x`, of shape (batch, heads, length, features)."""
+        """Rotates the first features of `x`, of shape (batch, heads, length, features)."""
         if self.positions is None:
             return self._rope(x, 0 if self.cache is None else self.cache.offset, interleaved)
         batch, heads, length, features = x.shape
@@ -37,7 +37,7 @@ class ForwardPass:
 
 
 def position_ids(segments: mx.array) -> mx.array:
-    """Counts from zero along each run of equal ids."""
+    """Each token's position in its own example, which is a run of equal ids in `segments`."""
     index = mx.arange(segments.shape[1])
     starts = mx.where(segments != mx.roll(segments, 1, axis=1), index, 0)
     return index - mx.cummax(starts, axis=1)

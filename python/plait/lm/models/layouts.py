@@ -30,7 +30,7 @@ def named_experts(pattern: str) -> dict[str, str]:
 
 
 def usual_layouts(*of_router: str) -> tuple[Layout, Layout, Layout]:
-    """Those of most mixtures. `of_router` are their parameters that are stored with the router."""
+    """The layouts of most MoE families. `of_router` names parameters stored under the router."""
     router = {"router.weight": "mlp.gate.weight"} | {name: f"mlp.gate.{name}" for name in of_router}
     return (
         Layout(router | named_experts("mlp.experts.{expert}.*.weight")),

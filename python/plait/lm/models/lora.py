@@ -55,7 +55,7 @@ def unpacked_weight(layer: nn.Module) -> mx.array:
 
 
 def weight_shape(layer: Projection) -> tuple[int, ...]:
-    """As if it were not packed."""
+    """The shape of the layer's weight, as if it were not quantized."""
     if isinstance(layer, nn.QuantizedLinear | nn.QuantizedExpertLinear):
         return *layer.scales.shape[:-1], layer.scales.shape[-1] * layer.group_size
     return layer.weight.shape

@@ -9,12 +9,12 @@ from typing import Any
 
 import plait.core as mx
 
-# A product of fewer rows waits for its weights, not for its arithmetic.
+# A product of fewer rows is memory-bound, so bfloat16 arithmetic would not speed it up.
 _MIN_ROWS = 32
 
 
 def product_dtype(weights: mx.Dtype, rows: int) -> mx.Dtype:
-    """For a model that holds its unpacked weights, or its scales, as `weights`."""
+    """The input dtype for a product of `rows` rows. `weights` is that of the weights or scales."""
     if weights == mx.bfloat16 and rows >= _MIN_ROWS and mx._has_fast_bfloat16_products():
         return mx.bfloat16
     return activation_dtype(weights)

@@ -17,10 +17,10 @@ FLOAT_MODES = {(32, 4): "mxfp4", (32, 8): "mxfp8", (16, 4): "nvfp4"}
 
 @dataclass(frozen=True)
 class QuantizationConfig:
-    """Whose conventions the tensors follow. Their shapes tell each layer's own format."""
+    """The scheme that a checkpoint is quantized in. Each layer's format follows from its shapes."""
 
     method: Literal["mlx", "mxfp4", "fp8"]
-    # Of most weights, with their share of the scales.
+    # The bits per weight of most layers, scales included.
     usual_bits: float
     # The rows and columns that share a scale in FP8. None if a whole matrix does.
     block: tuple[int, int] | None = None
@@ -36,7 +36,7 @@ class QuantizationConfig:
 
 
 def stored_bits(format_: Format) -> float:
-    """For each weight, if affine scales and biases are in half precision."""
+    """The bits per weight, scales included. Affine scales and biases count as half precision."""
     extra = 8 if format_["mode"] in FLOAT_MODES.values() else 32
     return float(format_["bits"] + extra / format_["group_size"])
 

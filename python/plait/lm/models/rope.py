@@ -9,13 +9,16 @@ from plait.lm.storage.settings import Settings
 
 @dataclass(frozen=True)
 class Rope:
-    """Pair `i` of a head turns by `position / periods[i]` radians. Further features stay."""
+    """Pair `i` of a head is rotated by `position / periods[i]` radians, and other features not.
+
+    `periods` are the reciprocals of Transformers' `inv_freq`.
+    """
 
     periods: tuple[float, ...]
     context_length: int
-    # YaRN lengthens the turned features of queries and keys by this factor.
+    # YaRN scales the rotated features of queries and keys by this factor, its mscale.
     attention_factor: float = 1.0
-    # And in DeepSeek's models all their features, by this one.
+    # In DeepSeek's models it also scales all their features by this one.
     latent_attention_factor: float = 1.0
 
 
@@ -44,7 +47,8 @@ def read_rope(
     if theta <= 1:
         raise config.error(f"rope_theta must be above 1, but is {theta}")
     dims = _rotary_dims(config, rope, head_dim, fraction)
-    # These share the pairs among an image's axes, along all of which a text is at one position.
+    # M-RoPE divides the pairs among an image's axes. Text has the same position on every axis, so
+    # these keys are accepted and have no effect.
     rope.get("mrope_section"), rope.get("mrope_interleaved")
 
     context = config.count("max_position_embeddings", context)

@@ -1,4 +1,4 @@
-"""Reckons the memory that a decoder takes from its configuration, and allocates none."""
+"""Estimates the memory that a decoder takes from its configuration, and allocates none."""
 
 import os
 from contextlib import suppress

@@ -55,7 +55,7 @@ def draft_beside(target: Path) -> Iterator[Path]:
 
 
 def remove_drafts(folder: Path) -> None:
-    """Those that a killed process left. No other may be writing in `folder`."""
+    """Removes the temporary files of a killed process. No other may be writing in `folder`."""
     for draft in folder.glob(_DRAFTS):
         with suppress(OSError):
             draft.unlink()

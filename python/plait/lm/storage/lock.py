@@ -50,7 +50,10 @@ def _try_flock(descriptor: int) -> bool:
 
 @contextmanager
 def _marked(marker: Path) -> Iterator[None]:
-    """Only one process can create the file. It names its owner, whose death thus shows."""
+    """A lock for file systems without flock: a file that only one process can create.
+
+    The file names its owner, so that a stale lock can be recognised.
+    """
     with suppress(FileNotFoundError):
         if _has_ended(marker.read_text("utf-8", "replace")):
             marker.unlink()
@@ -67,7 +70,7 @@ def _marked(marker: Path) -> Iterator[None]:
 
 
 def _has_ended(owner: str) -> bool:
-    """There is no telling for a process of another machine."""
+    """Whether the owner is known to have exited, which it never is if it is on another machine."""
     host, _, process = owner.rpartition(" ")
     if host == socket.gethostname():
         try:

@@ -1,8 +1,8 @@
-"""Finds what a model reads and what it must write, for each answer of a conversation.
+"""Renders conversations, and finds the assistant's parts of them, which the loss is taken on.
 
-It reads what the template gives as a prompt for the messages before the answer. It writes what the
-template adds for the answer, through to a token that stops generation. Answers share one text
-where that is true to each of them. All of this runs in the worker.
+The prompt of an answer is what the template renders for the messages before it. The learned part is
+what the template adds for the answer, up to and with a token that stops generation. Several answers
+share one text if it has the right prompt for each of them. All of this runs in the worker.
 """
 
 import json
@@ -24,7 +24,7 @@ _REASONING_KEYS = ("reasoning_content", "thinking", "reasoning", "thought")
 
 @dataclass(frozen=True)
 class ChatInput:
-    """`learned` has the indices of the answers to learn."""
+    """A conversation and its template variables. `learned` has the indices of answers to learn."""
 
     messages: Sequence[Message]
     variables: Variables
@@ -41,7 +41,7 @@ class MaskedText:
 
 @dataclass
 class Rendering:
-    """`omissions` name what the template leaves out of the passages."""
+    """The texts of one conversation. `omissions` name what the template leaves out of them."""
 
     masked_texts: list[MaskedText] = field(default_factory=list)
     omissions: list[str] = field(default_factory=list)
@@ -182,7 +182,7 @@ class _ConversationRenderer:
 
     def _reconcile(self, history: list[Message], prompt: str, whole: str) -> tuple[str, int]:
         """The text and the start of an answer whose rendering does not begin with its prompt."""
-        # An answer with no thought of its own cannot go on from a prompt that opens one.
+        # An answer with no reasoning cannot continue a prompt that opens a reasoning block.
         prompt = _OPENS_REASONING.sub("", prompt)
         if whole.startswith(prompt):
             return whole, len(prompt)
@@ -196,12 +196,12 @@ class _ConversationRenderer:
         if header and header in head:
             start = min(start, head.rindex(header) + len(header))
         elif agreed >= past and start < len(head):
-            # The prompt leads up to a plain answer, and this is a thought or a call.
+            # The prompt leads up to a plain answer, but this starts with reasoning or a tool call.
             return whole, min(start, agreed)
         return prompt + whole[start:], len(prompt)
 
     def _restore_reasoning(self, index: int, text: str, start: int) -> str:
-        """Some templates cut every thought, even that of the answer which is to be learned."""
+        """Puts back the answer's reasoning, which some templates cut even from the last answer."""
         answer = self.messages[index]
         content = answer["content"] or ""
         inline = _REASONING.match(content) if "</think>" in content else None
@@ -237,7 +237,7 @@ class _ConversationRenderer:
         return is_beside_calls
 
     def _check_question(self, index: int, prompt: str) -> None:
-        """Looks at the messages since the answer before."""
+        """Checks that the template prints each message between the previous answer and this one."""
         for earlier in reversed(range(index)):
             if (role := self.messages[earlier]["role"]) == "assistant":
                 return
@@ -260,7 +260,7 @@ class _ConversationRenderer:
     def _end(self, index: int, prompt: str, text: str, start: int) -> tuple[str, int]:
         """The text through its end token and any space after that, and where that token starts."""
         content = (self.messages[index]["content"] or "").strip()
-        # An answer may speak of an end token.
+        # The content may quote an end token, so the search starts after it.
         found = text.find(content, start)
         after = found + len(content) if found >= 0 else start
         ends = [(text.find(token, after), -len(token)) for token in self._end_tokens]
@@ -276,7 +276,7 @@ class _ConversationRenderer:
         return text + self._end_token_after(index, text[after:] if found >= 0 else ""), len(text)
 
     def _end_token_after(self, index: int, closing: str) -> str:
-        """GLM, for one, stops at the token that opens the next turn."""
+        """The EOS token for an answer that has none. GLM stops at the token that opens a turn."""
         if len(self._end_tokens) > 1:
             answer = self.messages[index]
             role = "tool" if "tool_calls" in answer else "user"

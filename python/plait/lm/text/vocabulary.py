@@ -64,7 +64,7 @@ class Vocabulary:
         backend.encode_special_tokens = split_special
 
     def encode(self, text: str, add_special_tokens: bool) -> Iterator[tuple[int, int]]:
-        """Each id, and the index of the character after it (0 for one put around the text)."""
+        """Each id, and the index of the character after it (0 for an added special token)."""
         check_unicode(text, "the text")
         done = 0
         for start, stop, origin, encoding in self._pieces(text, add_special_tokens):

@@ -11,12 +11,12 @@ from plait.lm.files.tensors import weight_files
 from plait.lm.storage.disk import checksum
 from plait.lm.storage.json_files import read_json
 
-# Whatever writes to a file, or puts another in its place, changes one of these.
+# A file's inode, size, mtime and ctime. Writing to it or replacing it changes one of them.
 _Stamp = tuple[int, int, int, int]
 
 
 class BaseModel:
-    """Made before the weights are loaded, so that it notices any change from then on."""
+    """The files of the base model. Create it before loading, so that it sees any later change."""
 
     def __init__(self, files: ModelFiles) -> None:
         self.folder, self.commit = files.folder, files.commit
@@ -33,7 +33,10 @@ class BaseModel:
         return {"config": zlib.crc32(config.encode()), "weights": weights}
 
     def check_unchanged(self) -> None:
-        """Files may be moved away, or replaced by equal ones, but not by others."""
+        """Raises if a weight file now has other contents.
+
+        A file may be moved away, or replaced by an identical one.
+        """
         stamps = {path: _stamp(path) for path in self._stamps}
         touched = [path for path, stamp in stamps.items() if stamp != self._stamps[path]]
         if touched and None not in stamps.values():

@@ -29,7 +29,10 @@ class Split:
 
 
 class RunData:
-    """Reading needs no model, so a fault in a file is found before one is downloaded."""
+    """The records of a run's data files, not yet tokenized.
+
+    Reading needs no model, so a fault in a file is found before a model is downloaded.
+    """
 
     def __init__(self, recipe: Recipe, progress: Progress | None, as_first_release: bool) -> None:
         self._progress, self._as_first_release = progress, as_first_release

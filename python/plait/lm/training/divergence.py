@@ -1,7 +1,7 @@
-"""Tells a run that has blown up, though its loss is finite, from one that is only overfitting.
+"""Tells a run that has diverged, though its loss is finite, from one that is only overfitting.
 
-Both can have a high validation loss, but only the first is worse than it began on the very examples
-that it trains on. A few of those are measured at the start, and again when there is cause.
+Both can have a high validation loss, but only a diverged run is worse than it began on its own
+training examples. A sample of those is measured at the start, and again when the loss looks high.
 """
 
 import random
@@ -13,7 +13,7 @@ from plait.lm.training.history import History
 from plait.lm.training.trainer import DivergedError, Trainer
 
 _SAMPLE_BATCHES = 4
-# One hard batch is no sign of anything.
+# One hard batch proves nothing, so the sample is measured after this many high losses in a row.
 _SUSPICIOUS_STEPS = 3
 # A run may recover from a spike within this many steps.
 _PATIENCE = 50
@@ -39,9 +39,10 @@ class DivergenceMonitor:
         self._high_losses: list[float] = []
 
     def may_save(self, loss: float, *, is_ending: bool) -> bool:
-        """Blown-up weights never take the place of a checkpoint, and a run that ends on them fails.
+        """Whether the weights may be saved. Diverged ones never replace a checkpoint.
 
-        `loss` is that of a batch after the latest update.
+        If the run `is_ending` on such weights, it raises. `loss` is that of a batch after the
+        latest update.
         """
         if loss <= self._suspicious_loss or (now := self._measure()) <= _limit(self._start):
             return True

@@ -36,7 +36,11 @@ class Totals:
 
 @dataclass
 class History:
-    """A short run has about ten periods, and a long one has one every half minute."""
+    """A run's totals and validation losses.
+
+    Steps are also summed by logging period. A short run has about ten periods, and a long one has
+    one every half minute.
+    """
 
     # A `step` and a `loss` for each time that the validation examples were measured.
     validation: list[dict[str, float]] = field(default_factory=list)

@@ -1,4 +1,4 @@
-"""The loop of a run: steps, validation and checkpoints, until the end or a request to stop."""
+"""The training loop: steps, validation and checkpoints, until the end or a request to stop."""
 
 import time
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ from plait.lm.training.trainer import Trainer
 
 
 def training_loop(run: Run, trainer: Trainer, saver: Saver, callbacks: Sequence[Callback]) -> None:
-    """Goes on from the run's step. Sets its `stop_code` if it ends early."""
+    """Trains from the run's current step on. Sets `run.stop_code` if a callback stops it early."""
     job, recipe = run.job, run.job.recipe
     batcher = Batcher(job.training, recipe.batch_size, recipe.packed_length)
     batches = batcher.shuffled_forever(recipe.seed, start=run.step * recipe.accumulate)
@@ -52,7 +52,8 @@ def training_loop(run: Run, trainer: Trainer, saver: Saver, callbacks: Sequence[
             validate()
             saver.keep_if_best(trainer)
         own_code = max((int(callback.should_stop(run) or 0) for callback in callbacks), default=0)
-        # Neither clocks nor signals reach all the processes at the same step.
+        # Timers and signals fire at different steps in different processes, so the processes agree
+        # here on whether to stop or save.
         stop_code, is_due = parallel.all_max([own_code, int(saver.is_due())], trainer.group)
         if is_last or stop_code or is_due:
             loss = trainer.check_finite(micro_batches[-1])
@@ -66,9 +67,11 @@ def training_loop(run: Run, trainer: Trainer, saver: Saver, callbacks: Sequence[
 
 
 def _train_step(run: Run, trainer: Trainer, batches: Sequence[Batch]) -> Metrics:
+    """Makes one step, adds it to the run's history, and returns its row of metrics."""
     start, sent = time.perf_counter(), mx.distributed.bytes_sent()
     result = trainer.step(batches)
-    # A process that raises here ends the job before the others have agreed to save.
+    # Checked here, so that a process whose weights have changed ends the job before the others
+    # agree to save.
     run.job.check_weights()
     seconds = time.perf_counter() - start
     run.history.add(result, seconds, mx.distributed.bytes_sent() - sent, run.steps)

@@ -1,4 +1,4 @@
-"""The cross entropy of a decoder's predictions, in chunks, so that few logits exist at once."""
+"""Chunked cross entropy, which never holds the logits of all the tokens at once."""
 
 from collections.abc import Iterator
 
@@ -21,10 +21,11 @@ def summed_loss(model: Decoder, hidden: mx.array, targets: mx.array, weights: mx
 def differentiable_loss(
     model: Decoder, hidden: mx.array, targets: mx.array, weights: mx.array
 ) -> tuple[mx.array, mx.array]:
-    """`summed_loss`, as a constant, and a stand-in that has its gradient.
+    """Returns the value of `summed_loss`, with no gradient, and a surrogate to differentiate.
 
     Each chunk is differentiated as soon as it is computed, so its logits are neither kept nor
-    computed again. The stand-in is linear in the head's inputs and parameters.
+    computed again. The surrogate is the dot product of those gradients with the head's inputs and
+    parameters, so its gradient is that of the loss.
     """
     inputs = model._head_inputs(hidden)
     trained = dict(tree_flatten(model._head.trainable_parameters()))
@@ -60,7 +61,7 @@ def differentiable_loss(
 
 
 def _chunks(model: Decoder, *arrays: mx.array) -> Iterator[tuple[mx.array, ...]]:
-    """Equal runs of the tokens of `arrays`, whose first axes are the batch and the length."""
+    """Flattens the batch and length axes of `arrays`, and splits the tokens into equal chunks."""
     flat = [mx.flatten(array, 0, 1) for array in arrays]
     rows = max(len(flat[0]), 1)
     size = -(-rows // -(-rows * model.config.vocab_size // LOGITS_AT_ONCE))

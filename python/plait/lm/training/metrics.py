@@ -18,7 +18,7 @@ _PENDING_FILE = ".plait-metrics"
 
 
 def read_rows(path: Path) -> Iterator[Metrics]:
-    """A run that was killed may have left half a row, which ends them."""
+    """Yields the rows up to the first invalid one, since a killed run may have left half a row."""
     with suppress(FileNotFoundError, IsADirectoryError, ValueError), path.open("rb") as file:
         for line in file:
             row = json.loads(line)
@@ -28,7 +28,7 @@ def read_rows(path: Path) -> Iterator[Metrics]:
 
 
 def report_names(folder: Path) -> set[str]:
-    """The names in `folder` that are a run's metrics, and no file of the user's."""
+    """The names in `folder` of a run's metrics, or none if the user wrote that file."""
     path = folder / METRICS_FILE
     first = next(read_rows(path), {})
     is_own = first.keys() == {"step", "validation_loss"} or "expert_load" in first
@@ -64,14 +64,14 @@ class MetricsLog:
             tensorboard_log.append(self._folder, [row])
 
     def keep(self) -> None:
-        """The run has saved a checkpoint, which these rows lead up to."""
+        """Flushes the rows and makes them the folder's metrics. Call it after a checkpoint."""
         flush(self._path)
         if self._path.name == _PENDING_FILE:
             self._path = self._path.replace(self._folder / METRICS_FILE)
             self._renew_reports()
 
     def discard(self) -> None:
-        """The run has ended with nothing saved."""
+        """Deletes the rows, for a run that has ended with nothing saved."""
         self._path.unlink(missing_ok=True)
         if self._path.name == METRICS_FILE:
             tensorboard_log.remove(self._folder)

@@ -1,4 +1,4 @@
-"""Draws a run's losses, and the load on the experts of each layer."""
+"""Plots a run's losses, and the load on the experts of each layer."""
 
 from collections.abc import Iterable, Sequence
 from io import BytesIO

@@ -33,7 +33,7 @@ from plait.lm.training.resuming import Resumption
 
 @dataclass(frozen=True)
 class Job:
-    """All that the steps work on. Its recipe has no default left that depends on the rest."""
+    """The model, the examples and the recipe of a run, with every default resolved."""
 
     recipe: Recipe
     base: BaseModel | None
@@ -68,7 +68,7 @@ class Job:
         return sum(parallel.unsharded_sizes(model, model.trainable_parameters()).values())
 
     def count_weights(self) -> int:
-        """As if none were quantized."""
+        """The number of parameters, counted as if none were quantized."""
         model = self.checkpoint.model
         sizes = parallel.unsharded_sizes(model, model.parameters())
         for path, layer in model.named_modules():
@@ -84,7 +84,7 @@ class Job:
 
 
 class ModelLoader:
-    """What is to be trained, as far as that is known before any weights are fetched."""
+    """Reads the config and the tokenizer at once, and fetches the weights only in `load`."""
 
     def __init__(
         self,
@@ -135,13 +135,14 @@ class ModelLoader:
         elif recipe.method == "full":
             _make_trainable(loaded)
         if recipe.method != "lora" or is_overlaid(self.tokenizer):
-            # Every save needs them, long after a checkpoint or the workspace that held them.
+            # Every save copies the tokenizer's files, and by then the checkpoint or the temporary
+            # folder that had them may be gone.
             hold_files(self.tokenizer)
         return base, replace(loaded, tokenizer=self.tokenizer)
 
 
 def with_initial_adapter(options: Options) -> tuple[Options, Adapter | None]:
-    """The options, with the model that `init_adapter` was trained over for those left out."""
+    """Opens `init_adapter`, and fills in the model options that were left out from its base."""
     if options["init_adapter"] is None or options["full"]:
         return options, None
     adapter = Adapter(options["init_adapter"])
@@ -166,7 +167,10 @@ def prepare(
     is_length_given: bool,
     progress: Progress,
 ) -> Job:
-    """The examples and the memory are checked before the weights, which may be a long download."""
+    """Loads the data and the model.
+
+    The examples and the memory are checked first, since the weights may be a long download.
+    """
     data = RunData(recipe, progress, as_first_release)
     with tempfile.TemporaryDirectory(prefix="plait-") as workspace:
         loader = ModelLoader(recipe, data, adapter, resumption, Path(workspace))
@@ -201,7 +205,7 @@ def _dtype(recipe: Recipe) -> mx.Dtype | None:
 def _quantization(
     recipe: Recipe, adapter: Adapter | None, resumption: Resumption | None
 ) -> Quantization | None:
-    """A run keeps the weights that it, or its first adapter, began with."""
+    """A resumed run, or one that starts from an adapter, keeps its version of the quantization."""
     if recipe.quantize is None:
         return None
     if resumption is not None:
@@ -212,7 +216,7 @@ def _quantization(
 
 
 def _make_trainable(loaded: Checkpoint) -> None:
-    # The product copies those that are float32 already, so that none depends on its file.
+    # Multiplying by 1 copies weights that are float32 already, so none stays mapped from its file.
     loaded.model.apply(lambda weight: weight.astype(mx.float32) * 1)
     mx.eval(loaded.model.parameters())
 

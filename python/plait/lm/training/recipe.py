@@ -85,7 +85,7 @@ class Recipe:
         return self.sequence_length if self.pack else None
 
     def steps_for(self, batch_count: int) -> int:
-        """By default one pass over the data, unless that is too short to learn anything."""
+        """The number of steps: by default one epoch, unless that is too short to learn anything."""
         one_pass = batch_count / self.accumulate
         if self.epochs:
             # Without the rounding, 0.07 of 100 batches would be 8.

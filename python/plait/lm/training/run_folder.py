@@ -1,4 +1,4 @@
-"""The folder of a training run. It has one writer, and nothing in it is replaced unasked."""
+"""The output folder of a training run. It has one writer, and nothing is overwritten unasked."""
 
 import itertools
 import math
@@ -18,7 +18,8 @@ from plait.lm.training.metrics import report_names
 
 DEFAULT_PARENT = Path("plait-runs")
 _LOCK, _DRAFT, _DISCARDED = ".plait-lock", ".plait-draft", ".plait-discarded"
-# The best step so far takes the visible name only with the result that it belongs to.
+# The best step so far is kept in a hidden folder, which is renamed `best` only when the run's
+# result is written.
 BEST, _BEST_SO_FAR = "best", ".plait-best"
 
 
@@ -44,7 +45,7 @@ def _make_default_folder() -> Path:
 
 @contextmanager
 def claim(path: Path | None) -> Iterator["RunFolder"]:
-    """Makes and locks `path`, or the next default folder. If it stays empty, it is unmade."""
+    """Creates and locks `path`, or the next default folder, and removes it if it stays empty."""
     target = path or DEFAULT_PARENT
     if target.exists() and not target.is_dir():
         raise InputError(f"{target} exists and is not a folder")
@@ -78,7 +79,7 @@ def _remove_if_empty(folder: Path) -> None:
 
 
 def _reclaimable_bytes(checkpoint: Path) -> int:
-    """Weights that the result links to stay on the disk."""
+    """The bytes that deleting `checkpoint` frees. Weights hard-linked to the result free none."""
     statuses = map(Path.lstat, checkpoint.iterdir())
     return sum(status.st_size for status in statuses if status.st_nlink == 1)
 
@@ -90,7 +91,7 @@ class RunFolder:
         self.path = path
 
     def check_can_start(self, *, overwrite: bool) -> None:
-        # Systems put hidden files, and this folder, in places that their users think of as empty.
+        # Operating systems put hidden files and lost+found in folders that users think of as empty.
         present = {name for name in os.listdir(self.path) if name[0] != "."} - {"lost+found"}
         present -= report_names(self.path) | ({BEST} if self._has_best() else set())
         checkpoints = {path.name for path in checkpoints_in(self.path)}
@@ -155,7 +156,7 @@ class RunFolder:
             output.publish(checkpoint, self.path, staging)
 
     def open_best(self, latest: Path | None) -> None:
-        """Starts from the best step that the run of the checkpoint `latest` has had."""
+        """Restores the best step so far when resuming from `latest`, or clears it for a new run."""
         kept = self.path / _BEST_SO_FAR
         if latest is None:
             self.drop_best()
@@ -190,13 +191,13 @@ class RunFolder:
         return self.path / BEST if self._has_best() else None
 
     def _has_best(self) -> bool:
-        """A folder of that name with anything else in it is the user's."""
+        """Whether Plait wrote the folder `best`. One with any other file in it is the user's."""
         folder = self.path / BEST
         own = output.result_files(folder) if folder.is_dir() else set()
         return bool(own) and own == set(output.written_files(folder))
 
     def _discard(self, folder: Path) -> None:
-        """It is renamed first, so that half of it is never taken for the whole."""
+        """Deletes `folder`. It is renamed first, so a half-deleted one is never taken as whole."""
         with self._scratch(_DISCARDED) as discarded:
             try:
                 folder.rename(discarded / folder.name)

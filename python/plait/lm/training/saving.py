@@ -49,7 +49,7 @@ class Saver:
 
     @contextmanager
     def logging(self) -> Iterator[None]:
-        """Within the block, `log` writes. A run that saves nothing leaves nothing."""
+        """Opens the metrics log for the block. If no checkpoint was saved, the log is removed."""
         if self._folder is None:
             yield
             return
@@ -76,7 +76,10 @@ class Saver:
                 self._log.add(metrics)
 
     def keep_if_best(self, trainer: Trainer) -> None:
-        """Keeps the weights of a step that was just validated, unless they become the result."""
+        """Saves the weights if this step has the best validation loss so far.
+
+        The last step is left out, since its weights become the result.
+        """
         run, folder = self._run, self._folder
         if (loss := run.validation_losses.get(run.step)) is None or run.step in (0, run.steps):
             return
@@ -142,7 +145,7 @@ class Saver:
                 self._log.keep()
         wait = max(_LEAST_SECONDS_BETWEEN_SAVES, _WAIT_PER_SECOND_OF_SAVING * (now - start))
         self._due_time = now + wait
-        # A process that ended or failed sooner would take rank 0 with it, in the middle of this.
+        # If another process exited or failed now, MPI would kill rank 0 in the middle of saving.
         parallel.barrier(trainer.group)
 
     def publish(self, *, replace: bool) -> None:
@@ -161,7 +164,7 @@ class Saver:
             self._folder.remove_checkpoints(keep=latest if self._keeps_state else None)
 
     def save_plot(self) -> None:
-        """The result is safe by now, so a failure here is not one of the run."""
+        """Plots the losses. The result is saved by now, so a failure here is only a warning."""
         if self._folder is None:
             return
         path, config = self._folder.path / PLOT_FILE, self._run.model.config

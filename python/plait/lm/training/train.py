@@ -195,7 +195,10 @@ def _synchronize_ranks(
     expert_parallel: bool,
     group: parallel.Group,
 ) -> None:
-    """Each process read its own files, perhaps on another machine, so they may not be the same."""
+    """Checks that all processes have the same inputs, and gives each its own random seed.
+
+    Each process read its own files, perhaps on another machine, so they may differ.
+    """
     parallel.require_agreement("checkpoints", [resumption and resumption.saved], group)
     examples = job.training + job.validation
     parallel.require_agreement("data, or different tokenizers", examples, group)
@@ -208,7 +211,7 @@ def _synchronize_ranks(
             f"{group.size()} processes cannot share --batch-size {job.recipe.batch_size} equally, "
             "so some will work on padding"
         )
-    # The weights had to start alike. Dropout must not be.
+    # The processes shared a seed to get the same initial weights, but their dropout must differ.
     mx.random.seed(job.recipe.seed + (group.rank() << 32))
 
 
@@ -232,7 +235,8 @@ def _explaining_failure(run: Run, trainer: Trainer) -> Iterator[None]:
         try:
             yield
         except DivergedError:
-            # Another file's bytes, read as weights, often give a loss that is not finite.
+            # A weight file that was overwritten often shows first as a loss that is not finite, so
+            # that cause is ruled out first.
             run.job.check_weights()
             raise
     except SaveError as error:

@@ -16,7 +16,7 @@ from plait.utils import tree_flatten, tree_map
 
 Tree = Any
 Schedule = Callable[[mx.array], mx.array]
-# The inputs, targets, present, learned and segments of a `Batch`.
+# The inputs, targets, attention mask, loss mask and segments of a `Batch`.
 BatchArrays = tuple[mx.array, mx.array, mx.array, mx.array, mx.array | None]
 
 _MAX_GRADIENT_NORM = 1.0
@@ -32,7 +32,7 @@ class StepResult:
 
     loss: float
     learning_rate: float
-    # Before it was clipped.
+    # The norm before clipping.
     gradient_norm: float
     token_count: int
     expert_counts: list[list[int]]
@@ -58,7 +58,11 @@ def _to_arrays(whole: Batch, group: Group) -> BatchArrays:
 
 
 def _spare_bytes(model: Decoder, group: Group) -> int:
-    """The least that any process has left, for all must run the same collectives."""
+    """The memory left beside the weights and the optimizer's state.
+
+    It is the minimum over the processes. They must all decide alike whether to recompute, since
+    they have to run the same collectives.
+    """
     weights, trained = (
         sum(value.nbytes for _, value in tree_flatten(tree))
         for tree in (model.parameters(), model.trainable_parameters())
@@ -105,7 +109,10 @@ class Trainer:
         self.eval_step = mx.compile(self._eval_step, shapeless=True, strict=True)
 
     def step(self, batches: Sequence[Batch]) -> StepResult:
-        """Makes one update, the same as if `batches` were the rows of a single batch."""
+        """Makes one optimizer step, with the gradients accumulated over the micro-`batches`.
+
+        The result is the same as if they were the rows of a single batch.
+        """
         self.model.train()
         target_count = mx.array(float(sum(batch.target_count for batch in batches)))
         totals = None
@@ -121,10 +128,10 @@ class Trainer:
         return StepResult(float(loss), rate, float(norm), token_count, load)
 
     def recomputes(self, tokens: int) -> bool:
-        """Whether a process that takes so many at once runs each layer again, to save memory.
+        """Whether a process whose batch has so many `tokens` uses gradient checkpointing.
 
-        That costs up to half as much time again. The activations are only estimated, and other
-        programs need memory too, so they may take half of what is spare.
+        That saves memory, and costs up to half as much time again. The activations are only
+        estimated, and other programs need memory too, so they may take half of what is spare.
         """
         return 2 * activation_bytes(self.model.config, tokens, training=True) > self._spare_bytes
 
@@ -135,9 +142,10 @@ class Trainer:
         return loss
 
     def check_finite(self, batch: Batch) -> float:
-        """A step notices what the update before it did, so one that is to be saved needs this.
+        """Raises if the latest update has diverged, and otherwise returns the loss of `batch`.
 
-        Weights can be finite and still so large that no loss is, so it gives the loss of `batch`.
+        A bad update shows only in the next step's loss, so this is needed before a save. The loss
+        is computed too, because weights can be finite and still large enough to overflow it.
         """
         trained = sorted(dict(tree_flatten(self.model.trainable_parameters())).items())
         moments = sorted(dict(tree_flatten(self.optimizer.state)).items())
@@ -158,7 +166,11 @@ class Trainer:
         return total / target_count
 
     def _loss(self, batch: BatchArrays, target_count: mx.array) -> tuple[mx.array, Tree]:
-        """This batch's share of a step that has `target_count` targets in all."""
+        """The forward pass. Returns what to differentiate, and the loss and the expert counts.
+
+        The loss is divided by `target_count`, the number of targets in the whole step, so that the
+        losses of all micro-batches and processes add up to the mean.
+        """
         inputs, targets, attention_mask, loss_mask, segments = batch
         router_stats = RouterStats(attention_mask)
         hidden = self.model.hidden_states(
@@ -184,6 +196,7 @@ class Trainer:
         return results if totals is None else tree_map(mx.add, totals, results)
 
     def _update(self, batch: BatchArrays, target_count: mx.array, totals: Tree) -> Tree:
+        """Adds the last micro-batch to `totals`, all-reduces and clips, and applies AdamW."""
         loss, counts, gradients = self._accumulate(batch, target_count, totals)
         gradients = nn.utils.total_gradients(self.model, gradients, self.group)
         gradients, norm = clip_global_norm(self.model, gradients, _MAX_GRADIENT_NORM, self.group)

@@ -21,7 +21,8 @@ from plait.lm.models.precision import project
 from plait.lm.storage.settings import Settings
 from plait.nn._precision import widen
 
-# Packed rows need a mask. Taking their queries in blocks leaves out the half of it that is hidden.
+# Packed rows need an explicit mask. Taking the queries in blocks skips the masked-out half of the
+# scores.
 _QUERY_BLOCK = 512
 
 
@@ -31,7 +32,7 @@ class AttentionSpec:
     key_value_heads: int
     head_dim: int
     dropout: float = 0.0
-    # Of the scores. By default it is 1 / sqrt(head_dim).
+    # The scale of the scores. By default it is 1 / sqrt(head_dim).
     scale: float | None = None
     bias: bool = False
     output_bias: bool = False
@@ -40,7 +41,7 @@ class AttentionSpec:
     # Queries, keys and values are held within this distance of zero.
     clip: float | None = None
     window: int | None = None
-    # Each head has a learned score that takes weight from the keys, and has no value.
+    # Attention sinks: each head has a learned logit that joins the softmax, but has no value.
     sinks: bool = False
     # The query projection also gives a sigmoid gate for each feature of the result.
     gated: bool = False
@@ -144,7 +145,7 @@ class Attention(nn.Module):
         return project(self.o_proj, merge_heads(mixed))
 
     def _scaled(self, queries: mx.array) -> tuple[mx.array, float]:
-        """The queries and the scale of the scores, one of which takes in YaRN's magnitude."""
+        """The queries and the scale of the scores, with YaRN's factor folded into one of them."""
         dims, rotary_dims = self.spec.head_dim, 2 * len(self.rope.periods)
         growth = self.rope.attention_factor**2
         scale = self.spec.scale or dims**-0.5
@@ -164,10 +165,10 @@ def merge_heads(x: mx.array) -> mx.array:
 
 @dataclass(frozen=True)
 class DotProductAttention:
-    """How queries weigh keys."""
+    """Scaled dot-product attention, with a sliding window, sinks, dropout and packed rows."""
 
     scale: float
-    # Of the queries, keys and values as they are multiplied, and of the result.
+    # The dtype in which queries, keys and values are multiplied, and that of the result.
     dtype: mx.Dtype
     window: int | None = None
     sinks: mx.array | None = None

@@ -66,7 +66,7 @@ def _read_chunk(state: mx.array, chunk: tuple[mx.array, ...]) -> tuple[mx.array,
 
 
 def _decays(log_decay: mx.array, reach: mx.array | None) -> tuple[mx.array, mx.array]:
-    """How much is left at each token of what each other wrote, and of the chunk's first state."""
+    """The decay between each pair of a chunk's tokens, and from the chunk's start to each token."""
     index = mx.arange(log_decay.shape[-2])
     distance = index[:, None] - index
     # Differences of one running sum would lose the small decays that follow large ones.

@@ -1,4 +1,4 @@
-"""The gated network of a dense layer, and the mixture of such networks that replaces it."""
+"""The SwiGLU MLP of a dense layer, and the mixture of experts that replaces it."""
 
 from dataclasses import dataclass
 
@@ -33,7 +33,7 @@ class MixtureSpec:
     router: SoftmaxRouter | SigmoidRouter = SoftmaxRouter()  # noqa: RUF009
     # In training, each input is multiplied by noise within this distance of 1.
     jitter: float = 0.0
-    # Of a network that every token goes through as well, perhaps under a sigmoid gate.
+    # The width of the shared expert, which every token goes through, perhaps under a sigmoid gate.
     shared_width: int = 0
     shared_gate: bool = False
 

@@ -30,7 +30,7 @@ class GatedDeltaSpec:
 
     @property
     def channels(self) -> int:
-        """Those of the queries, keys and values together."""
+        """The convolution's channels: the features of the queries, keys and values together."""
         return 2 * self.key_heads * self.key_dim + self.value_heads * self.value_dim
 
     def build(self, config: Config, index: int) -> "GatedDeltaNet":

@@ -8,7 +8,7 @@ from plait.nn.layers.moe import top_indices
 
 @dataclass(frozen=True)
 class SoftmaxRouter:
-    """Takes the largest logits. Their softmax is over all experts, or if `normalized` over them."""
+    """Top-k routing. The softmax is over all experts or, if `normalized`, over the chosen ones."""
 
     normalized: bool = True
 
