@@ -161,6 +161,52 @@ def test_no_key_is_dropped_in_silence(tmp_path, learn, caplog, more, count, noti
     assert any("line 4" in line and notice in line for line in caplog.messages), caplog.messages
 
 
+CHAT = {"messages": [{"role": "user", "content": "q"}, {"role": "assistant", "content": "a"}]}
+
+
+@pytest.mark.parametrize("label", [False, True])
+def test_a_label_that_counts_is_not_called_unused(tmp_path, learn, caplog, label):
+    assert len(learn(write(tmp_path, [*ROWS, CHAT | {"label": label}]))) == 3 + label
+    assert "not used" not in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("row", "more"),
+    [
+        ({"text": "Doc"}, {"weight": 72.5}),
+        ({"text": "Doc"}, {"weight": "heavy", "label": False}),
+        ({"text": "Doc"}, {"conversations": 3, "conversation": "[deleted]"}),
+        ({"text": "Doc"}, {"conversations": ["c1", "c2"], "history": "long", "tools": 2}),
+        ({"text": "Doc"}, {"query": "q", "response": {"status": 200}}),
+        (ROWS[0], {"weight": 72.5, "history": "edited twice", "conversation": 17}),
+        (ROWS[0], {"tools": ["hammer"], "documents": 3, "system": 1.5}),
+        (CHAT, {"functions": 3}),
+    ],
+)
+def test_a_key_that_means_something_else_is_unused(tmp_path, learn, caplog, row, more):
+    assert learn(write(tmp_path, [row | more])) == learn(write(tmp_path, [row]))
+    assert all(f'"{key}" is not used' in caplog.text for key in more)
+
+
+@pytest.mark.parametrize(
+    ("row", "columns", "message"),
+    [
+        (CHAT | {"weight": 0.5}, None, '"weight" must be 0 or 1'),
+        (CHAT | {"weight": 2.5}, None, '"weight" must be 0 or 1'),
+        (ROWS[0] | {"weight": 0.5}, None, '"weight" must be 0 or 1'),
+        ({"text": "Doc", "kg": 72.5}, "weight=kg", '"weight" must be 0 or 1'),
+        (CHAT | {"tools": "hammer"}, None, '"tools" must be a list'),
+        (ROWS[0] | {"history": CHAT["messages"]}, None, '"history" must be a list of pairs'),
+        ({"instruction": "q", "output": "a", "history": "x"}, None, '"history" must be a list'),
+        ({"conversations": 3}, None, '"conversations" must be a list'),
+        ({"text": "Doc", "conversations": [{"from": "human"}]}, None, '"content" is missing'),
+    ],
+)
+def test_a_key_that_may_be_meant_is_refused(tmp_path, learn, row, columns, message):
+    with pytest.raises(lm.InputError, match=message):
+        learn(write(tmp_path, [row]), columns=columns)
+
+
 def test_several_files_and_a_folder_of_them(tmp_path, learn):
     paths = [
         write(tmp_path, ROWS[:1], "a.jsonl"),

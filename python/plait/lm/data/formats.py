@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from plait.lm.data.messages import as_function, is_on, read_messages, structured, text_of
+from plait.lm.data.messages import as_function, is_on, is_switch, read_messages, structured, text_of
 from plait.lm.data.records import Completion, Conversation, DataWarnings, Record, Text
 from plait.lm.errors import InputError, describe
 
@@ -26,6 +26,10 @@ _PART_OF = {key: part for part, keys in reversed(_PARTS.items()) for key in keys
 _PART_OF |= {"input": "input", "role": "role", "content": "content"}
 # These name a row, and could not be meant to change what is learned.
 _IDENTIFIERS = ("id", "idx", "index", "uuid", "")
+# The forms whose keys are named for their parts. Other keys beside them may mean anything.
+_PLAIN_FORMS = ({"text"}, {"prompt", "completion"}, {"messages"})
+_HOLDS_JSON = re.compile(r'\s*(\{|\[\s*[][{"])')
+_FRACTION = re.compile(r"\s*(0?\.\d+|[\d.]+e-\d+)\s*")
 # A name may have commas of its own.
 _BEFORE_A_PART = re.compile(r",(?=\s*\w+\s*=)")
 EXPECTED = (
@@ -100,7 +104,7 @@ class RecordParser:
         fields = _fields(row, place)
         self._unseen -= fields.keys()
         self._require_named(row, fields, place)
-        if not (parts := self.parts_in(fields)):
+        if not (parts := self._parts_of(fields)):
             keys = ", ".join(map(describe, list(fields)[:8])) or "none"
             if prompt := next((key for key in _PARTS["prompt"] if key in fields), None):
                 raise InputError(
@@ -111,7 +115,8 @@ class RecordParser:
         values = {part: fields.pop(name) for part, name in parts.items()}
         is_wanted = values.get("weight", "") == "" or is_on(values["weight"], "weight", place)
         # TRL's unpaired preferences mark a bad answer so.
-        is_wanted &= str(fields.get("label")).lower() != "false" or "text" in values
+        if "text" not in values and str(fields.get("label")).lower() in ("true", "false"):
+            is_wanted &= is_on(fields.pop("label"), "label", place)
         for name, value in fields.items():
             if name not in _IDENTIFIERS and value not in ("", [], {}):
                 self._warnings.add(place, f"the key {describe(name)} is not used (see --columns)")
@@ -122,6 +127,24 @@ class RecordParser:
         """Refuses a name in `columns` that no row had. Call it once the data is read."""
         if self._unseen:
             raise InputError(f"--columns names {describe(min(self._unseen))}, which the data lacks")
+
+    def _parts_of(self, fields: dict[str, Any]) -> dict[str, str]:
+        """Like `parts_in`, but beside a plain form a key that means something else is no part."""
+        names = dict(fields)
+        while parts := self.parts_in(names):
+            foreign = [
+                name
+                for part, name in parts.items()
+                if part not in self.columns and _is_foreign(part, name, parts, fields[name])
+            ]
+            if not foreign:
+                break
+            for name in foreign:
+                del names[name]
+        if len(names) == len(fields):
+            return parts
+        own = {part for part, name in parts.items() if name == self.columns.get(part, part)}
+        return parts if any(form <= own for form in _PLAIN_FORMS) else self.parts_in(fields)
 
     def _require_named(self, row: Any, fields: dict[str, Any], place: str) -> None:
         """Refuses a row that has some of the named `columns`, and a default key for another one."""
@@ -161,6 +184,29 @@ class RecordParser:
         # An answer that opens the conversation has no prompt to follow.
         learned = [index for index, (_, is_learned) in enumerate(marked) if is_learned and index]
         return Conversation(place, [message for message, _ in marked], learned, variables)
+
+
+def _is_foreign(part: str, name: str, parts: Collection[str], value: object) -> bool:
+    """Whether the key `name` plainly does not hold that part of a record with these `parts`."""
+    if part in ("text", "prompt", "completion", "messages") and name == part:
+        return False
+    if part == "weight":
+        # On an answer, a fraction may well be meant to scale the loss.
+        is_meant = "messages" in parts or ("prompt" in parts and _FRACTION.fullmatch(str(value)))
+        return not (is_switch(value) or is_meant)
+    if part in ("prompt", "completion", "input"):
+        return type(value) not in (str, int, list)
+    if part == "system":
+        return isinstance(value, bool | float)
+    if "messages" in parts and part != "messages" and name == part:
+        return False
+    if isinstance(value, list):
+        return part != "documents" and not any(map(_is_structured, value))
+    return not _is_structured(value) or (part == "messages" and isinstance(value, dict))
+
+
+def _is_structured(value: object) -> bool:
+    return isinstance(value, list | dict) or bool(_HOLDS_JSON.match(str(value)))
 
 
 def _fields(row: object, place: str) -> dict[str, Any]:

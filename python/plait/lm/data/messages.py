@@ -45,10 +45,14 @@ def structured(value: object, key: str, place: str) -> Any:
     return value
 
 
+def is_switch(value: object) -> bool:
+    return str(value).strip().lower() in ("0", "0.0", "false", "1", "1.0", "true")
+
+
 def is_on(value: object, key: str, place: str) -> bool:
-    if (spelled := str(value).strip().lower()) not in ("0", "0.0", "false", "1", "1.0", "true"):
+    if not is_switch(value):
         raise InputError(f'{place}: "{key}" must be 0 or 1, but is {describe(value)}')
-    return spelled in ("1", "1.0", "true")
+    return str(value).strip().lower() in ("1", "1.0", "true")
 
 
 def as_function(entry: Any) -> Any:
