@@ -9,20 +9,28 @@ Nor change tests/data/training_1_kinds, which has that release's other kinds of 
 step 3 of 6 or finished. Its expected.json has some logits of each, the losses of three more steps,
 and the logits after them. Today's defaults would quantize these models and tokenize these chats
 differently. The model that was trained from scratch was given smaller sizes, to keep it small.
+
+Nor tests/data/training_1_bfloat16. It has three adapters' runs over a bfloat16 model with biases,
+stopped at step 3 of 6, and pickles of decoders and tokenizers. The `trained_logits` are those of
+the model in memory after step 6, with the biases that the release trained and did not publish.
 """
 
 import json
+import pickle
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
-from lm_checkpoints import reference_logits
+from lm_checkpoints import reference_logits, write_tokenizer
+from lm_families import FAMILIES, all_targets, write_family
 from safetensors.numpy import load_file
 from training_runs import plait
 
 import plait.core as mx
 from plait import lm
+from plait.lm.files.saved_run import SavedRun
+from plait.utils import tree_flatten
 
 SAMPLES = Path(__file__).parent.parent / "data" / "training_1"
 EXPECTED = json.loads((SAMPLES / "expected.json").read_text())
@@ -37,6 +45,10 @@ BASES = {
     "expert-lora-finished": ("mixtral", None),
 }
 TOKENS = [2, 20, 30, 3]
+BFLOAT16 = SAMPLES.with_name("training_1_bfloat16")
+RECORDED = json.loads((BFLOAT16 / "expected.json").read_text())
+# Enough rows for bfloat16 products.
+MANY_TOKENS = [list(range(2, 42))]
 
 
 @pytest.fixture
@@ -141,3 +153,82 @@ def test_an_adapter_finds_its_base_and_starts_a_new_run(name, copy_of_kinds):
     assert_logits(lm.load(adapter=name), RUNS[name]["logits"])
     plait(f"train --init-adapter {name} --data text.txt --steps 1 --learning-rate 1e-12 --out new")
     assert_logits(lm.load(adapter="new"), RUNS[name]["logits"])
+
+
+@pytest.fixture
+def copy_of_bfloat16(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(BFLOAT16, tmp_path / "bfloat16"))
+    monkeypatch.setattr(mx, "_has_fast_bfloat16_products", lambda: True)
+
+
+def assert_last_logits(model, expected, atol=1e-4):
+    np.testing.assert_allclose(model(mx.array(MANY_TOKENS))[0, -1, :8], expected, rtol=0, atol=atol)
+
+
+@pytest.mark.parametrize("stop", [None, 4])
+@pytest.mark.parametrize("name", RECORDED["runs"])
+def test_a_run_keeps_its_trained_biases_and_float32_products(
+    name, stop, copy_of_bfloat16, monkeypatch
+):
+    expected = RECORDED["runs"][name]
+    losses = plait(f"train --resume --out {name}", stop_at=stop).losses if stop else []
+    losses += plait(f"train --resume --out {name}").losses
+    assert losses == pytest.approx(expected["losses"], abs=1e-4)
+    monkeypatch.setattr(mx, "_has_fast_bfloat16_products", lambda: False)
+    assert_last_logits(lm.load(adapter=name)[0], expected["trained_logits"])
+
+
+def test_trained_biases_are_exported(copy_of_bfloat16):
+    plait("train --resume --out biases-float32")
+    plait("export --adapter biases-float32 --out exported")
+    assert_last_logits(lm.load("exported")[0], RECORDED["runs"]["biases-float32"]["trained_logits"])
+
+
+@pytest.mark.parametrize("name", ["weights.norm.weight", "optimizer.norm.weight.m"])
+def test_a_stored_array_that_the_run_would_not_use_is_refused(name, copy_of_bfloat16):
+    folder = Path("plain-bfloat16/checkpoint-3")
+    saved, state = SavedRun.read(folder), str(folder / "state-1.safetensors")
+    mx.save_safetensors(state, mx.load(state) | {name: mx.ones(32)})
+    (folder / "checkpoint.json").unlink()
+    saved.write(folder)
+    assert f"{name} has no place" in plait("train --resume --out plain-bfloat16", 1).errors
+
+
+@pytest.mark.parametrize("name", RECORDED["decoders"])
+def test_a_pickled_decoder_opens_as_one_of_today(name, copy_of_bfloat16):
+    model, expected = pickle.loads(Path("decoders.pickle").read_bytes())[name], RECORDED["decoders"]
+    again = pickle.dumps(model)
+    assert b"_old_pickles" not in again
+    for each in model, pickle.loads(again):
+        assert type(each) is lm.Decoder
+        assert_last_logits(each, expected[name]["logits"])
+        assert len(tree_flatten(each.trainable_parameters())) == expected[name]["trainable"]
+
+
+@pytest.mark.parametrize("name", ["unused", "used"])
+def test_a_pickled_tokenizer_opens_as_one_of_today(name, copy_of_bfloat16):
+    tokenizer = pickle.loads(Path("tokenizers.pickle").read_bytes())[name]
+    expected = RECORDED["tokenizer"]
+    if name == "used":
+        shutil.rmtree("llama")
+    assert type(tokenizer) is lm.Tokenizer
+    assert tokenizer.encode(expected["text"]) == expected["ids"]
+    assert tokenizer.apply_chat_template(expected["messages"]) == expected["chat_ids"]
+    assert list(tokenizer.eos_token_ids) == expected["eos_token_ids"]
+    assert pickle.loads(pickle.dumps(tokenizer)).encode(expected["text"]) == expected["ids"]
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_a_decoder_of_today_can_be_pickled(name, tmp_path):
+    model, _ = lm.load(write_family(tmp_path, name), quantize=8)
+    lm.add_lora(model, all_targets(model.config))
+    tokens = mx.array([TOKENS])
+    assert mx.array_equal(pickle.loads(pickle.dumps(model))(tokens), model(tokens))
+
+
+@pytest.mark.parametrize("split", [False, True])
+def test_a_used_tokenizer_of_today_can_be_pickled(split, tmp_path):
+    write_tokenizer(tmp_path, split_special_tokens=split)
+    tokenizer, messages = lm.Tokenizer(tmp_path), [{"role": "user", "content": "Hi"}]
+    ids = tokenizer.apply_chat_template(messages)
+    assert pickle.loads(pickle.dumps(tokenizer)).apply_chat_template(messages) == ids

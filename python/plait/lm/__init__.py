@@ -4,7 +4,7 @@ The names here are the public ones. The modules below serve them and the `plait`
 """
 
 # This import comes first, to explain a missing dependency before anything trips over it.
-from plait.lm import _dependencies  # noqa: F401
+from plait.lm import _dependencies, _old_pickles  # noqa: F401
 from plait.lm.data.examples import Example
 from plait.lm.data.prompts import Prompt, read_prompts
 from plait.lm.errors import InputError

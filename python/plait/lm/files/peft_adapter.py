@@ -45,6 +45,10 @@ def pair_keys(module: str) -> tuple[str, str]:
     return f"{_PREFIX}{module}.lora_A.weight", f"{_PREFIX}{module}.lora_B.weight"
 
 
+def bias_key(module: str, *, is_adapted: bool) -> str:
+    return f"{_PREFIX}{module}{'.base_layer' * is_adapted}.bias"
+
+
 def module_of(parameter: str) -> str:
     return parameter.rpartition(".")[0]
 

@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 import plait.core as mx
+from plait import nn
 from plait.lm.files.adapter_reading import LowRank
-from plait.lm.files.peft_adapter import CONFIG_FILE, WEIGHTS_FILE, module_of, pair_keys
+from plait.lm.files.peft_adapter import CONFIG_FILE, WEIGHTS_FILE, bias_key, module_of, pair_keys
 from plait.lm.models.config import Config
 from plait.lm.models.decoder import Decoder
 from plait.lm.models.layouts import locate, memory_layout
@@ -41,8 +42,23 @@ def save_adapter(model: Decoder, folder: Path, base_model: str, commit: str | No
         else:
             modules[module_of(location.names[0])] = pair
     base = {"base_model_name_or_path": base_model} | ({"revision": commit} if commit else {})
-    write_json(folder / CONFIG_FILE, base | _options(modules, parameters, config))
-    mx.save_safetensors(str(folder / WEIGHTS_FILE), _tensors(modules, parameters), {"format": "pt"})
+    biases = _trained_biases(model)
+    options = _options(modules, parameters, config) | ({"bias": "all"} if biases else {})
+    write_json(folder / CONFIG_FILE, base | options)
+    tensors = _tensors(modules, parameters) | biases
+    mx.save_safetensors(str(folder / WEIGHTS_FILE), tensors, {"format": "pt"})
+
+
+def _trained_biases(model: Decoder) -> dict[str, mx.array]:
+    """The biases of linear layers that are not frozen, by their keys."""
+    biases = {}
+    for path, layer in model.named_modules():
+        is_linear = isinstance(layer, nn.Linear | nn.QuantizedLinear)
+        if is_linear and "bias" in layer.trainable_parameters():
+            own = path.removesuffix(".base")
+            name = locate(f"{own}.bias", model.config, memory_layout(model.config)).names[0]
+            biases[bias_key(module_of(name), is_adapted=own != path)] = layer.bias
+    return biases
 
 
 def _is_parameter(path: str, config: Config) -> bool:

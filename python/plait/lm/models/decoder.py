@@ -66,6 +66,9 @@ class Decoder(nn.Module):
     Over bfloat16 ones, the products of many tokens take bfloat16 inputs where that is faster.
     """
 
+    # False keeps the inputs of every product in `activation_dtype`.
+    _mixed_precision = True
+
     def __init__(self, config: Config) -> None:
         """:meta private:"""
         super().__init__()
@@ -120,7 +123,7 @@ class Decoder(nn.Module):
                 f"not {segments.shape}"
             )
         positions = None if segments is None else position_ids(segments)
-        dtype = product_dtype(self.norm.weight.dtype, tokens.size)
+        dtype = self._product_dtype(tokens.size)
         context = ForwardPass(mx.array(list(self.config.rope.periods)), dtype, cache, positions)
         x = self._embed(tokens)
         for layer in self.layers:
@@ -146,6 +149,11 @@ class Decoder(nn.Module):
         """
         return self._head_logits(self._head_inputs(hidden_states))
 
+    def _product_dtype(self, rows: int) -> mx.Dtype:
+        if not self._mixed_precision:
+            return self.activation_dtype
+        return product_dtype(self.norm.weight.dtype, rows)
+
     @property
     def _head(self) -> nn.Module:
         head: nn.Module = self.embed_tokens if self.config.tie_word_embeddings else self.lm_head
@@ -154,7 +162,7 @@ class Decoder(nn.Module):
     def _head_inputs(self, hidden_states: mx.array) -> mx.array:
         # Scaling before the product touches far fewer numbers than scaling after it.
         x = self.norm(hidden_states) / self.config.logits_scaling
-        return x.astype(product_dtype(self.norm.weight.dtype, x.size // x.shape[-1]))
+        return x.astype(self._product_dtype(x.size // x.shape[-1]))
 
     def _head_logits(self, x: mx.array) -> mx.array:
         # The cast is folded into the product, which reads bfloat16 and writes float32.

@@ -61,7 +61,12 @@ class Vocabulary:
         # These would be left over from whoever saved the file.
         backend.no_truncation()
         backend.no_padding()
-        backend.encode_special_tokens = split_special
+        backend.encode_special_tokens = self._split_special = split_special
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        # The library leaves this setting out of its own pickle.
+        self._backend.encode_special_tokens = self._split_special
 
     def encode(self, text: str, add_special_tokens: bool) -> Iterator[tuple[int, int]]:
         """Each id, and the index of the character after it (0 for an added special token)."""

@@ -25,7 +25,7 @@ from plait.lm.training.resuming import PATH_FLAGS, Resumption, find_checkpoint, 
 from plait.lm.training.run import Run, TrainingError
 from plait.lm.training.saving import SaveError, Saver
 from plait.lm.training.trainer import DivergedError, Trainer, warmup_then_cosine
-from plait.lm.training.training_state import restore_state
+from plait.lm.training.training_state import restore_state, unfreeze_stored_biases
 
 
 def train(
@@ -216,15 +216,19 @@ def _synchronize_ranks(
 
 
 def _make_trainer(job: Job, resumption: Resumption | None) -> Trainer:
-    recipe = job.recipe
+    recipe, model = job.recipe, job.checkpoint.model
+    # A run that Plait 0.1.0 began keeps the float32 products that it had.
+    model._mixed_precision = not job.as_first_release
+    state = Tensors(resumption.path, resumption.saved.state_files) if resumption else None
+    if state is not None:
+        unfreeze_stored_biases(model, state)
     trainer = Trainer(
-        job.checkpoint.model,
+        model,
         warmup_then_cosine(recipe.learning_rate, recipe.steps),
         weight_decay=recipe.weight_decay,
         balance_weight=recipe.balance_weight,
     )
-    if resumption is not None:
-        state = Tensors(resumption.path, resumption.saved.state_files)
+    if state is not None:
         restore_state(trainer, state, weights=recipe.method == "lora")
     return trainer
 

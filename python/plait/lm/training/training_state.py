@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import plait.core as mx
+from plait import nn
+from plait.lm.errors import name_some
 from plait.lm.files.tensors import Tensors
 from plait.lm.parallel import gather_to_rank_zero, local_shard
 from plait.lm.training.trainer import Trainer, Tree
@@ -28,11 +30,23 @@ def write_state(trainer: Trainer, folder: Path | None, *, weights: bool) -> list
     return names
 
 
+def unfreeze_stored_biases(model: nn.Module, tensors: Tensors) -> None:
+    """Plait 0.1.0 trained the biases of the layers that it quantized, and its runs still do."""
+    for path, layer in model.named_modules():
+        if isinstance(layer, nn.QuantizedLinear) and f"weights.{path}.bias" in tensors.arrays:
+            layer.unfreeze(keys="bias")
+
+
 def restore_state(trainer: Trainer, tensors: Tensors, *, weights: bool) -> None:
     """With more processes than there were, the new ones keep the random key that they have."""
     group, sharded = trainer.group, _sharded(trainer)
 
     def stored(name: str, current: mx.array) -> mx.array:
+        if name.endswith(".rounded") and name not in tensors.arrays:
+            # Plait 0.1.0 did not store it. Its remainders belong to the weights that it stored.
+            weight = "weights" + name.removeprefix("optimizer").removesuffix(".rounded")
+            tensors.require([weight])
+            tensors.add(name, tensors.arrays[weight].view(mx.uint16))
         tensors.require([name])
         array = tensors.arrays[name]
         if name in sharded:
@@ -42,6 +56,8 @@ def restore_state(trainer: Trainer, tensors: Tensors, *, weights: bool) -> None:
         return array
 
     state = tree_map_with_path(stored, _state(trainer, weights))
+    if unused := tensors.arrays.keys() - {_RANDOM_KEYS, *dict(tree_flatten(state))}:
+        raise tensors.error(f"the tensor {name_some(unused)} has no place in this run")
     trainer.optimizer.state = state["optimizer"]
     trainer.model.update(state["weights"])
     tensors.require([_RANDOM_KEYS])
