@@ -1,11 +1,12 @@
 cmake_minimum_required(VERSION 3.24)
-project(Plait VERSION 0.1.0 LANGUAGES CXX)
+project(Plait VERSION 0.2.0 LANGUAGES CXX)
 
 option(PLAIT_BUILD_PYTHON "Build the Python extension, plait.core" OFF)
 option(PLAIT_BUILD_TESTS "Build the C++ tests, if doctest is installed" ${PROJECT_IS_TOP_LEVEL})
 option(PLAIT_INSTALL "Install the library, for find_package(Plait)" ${PROJECT_IS_TOP_LEVEL})
 option(BUILD_SHARED_LIBS "Make Plait::plait a shared library" OFF)
 option(PLAIT_METAL_EMULATOR "Add the targets that test the Metal backend on Linux" OFF)
+option(PLAIT_UNITY_BUILD "Compile the files of each folder as one, which is faster" ON)
 set(PLAIT_SANITIZE "" CACHE STRING "What to pass to -fsanitize, such as address,undefined or thread")
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
@@ -43,6 +44,18 @@ endif()
 set(PLAIT_STANDARD_HEADERS
   <algorithm> <complex> <functional> <map> <memory> <mutex> <numeric> <optional> <span> <sstream>
   <string> <unordered_map> <unordered_set> <variant> <vector>)
+
+# Files in one folder instantiate the same templates, so a unity build does that only once. Their
+# file-local names must then differ, and `make lint` checks that each also compiles alone.
+function(plait_unite_by_folder target)
+  set_target_properties(${target} PROPERTIES
+    UNITY_BUILD ${PLAIT_UNITY_BUILD} UNITY_BUILD_MODE GROUP)
+  foreach(source IN LISTS ARGN)
+    cmake_path(GET source PARENT_PATH folder)
+    cmake_path(GET folder FILENAME group)
+    set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
+  endforeach()
+endfunction()
 
 if(PLAIT_BUILD_PYTHON)
   find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)

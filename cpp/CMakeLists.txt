@@ -35,5 +35,6 @@ target_include_directories(plait
 target_link_libraries(plait
   PUBLIC Threads::Threads ${CMAKE_DL_LIBS} PRIVATE $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
 target_precompile_headers(plait PRIVATE ${PLAIT_STANDARD_HEADERS})
+plait_unite_by_folder(plait ${sources})
 
 add_subdirectory(src/cpu)

@@ -23,6 +23,7 @@ elseif(CMAKE_SYSTEM_NAME STREQUAL Linux)
   target_link_options(core PRIVATE "LINKER:--wrap=__gxx_personality_v0")
 endif()
 target_precompile_headers(core PRIVATE <nanobind/nanobind.h> ${PLAIT_STANDARD_HEADERS})
+plait_unite_by_folder(core ${sources})
 # nanobind optimises for size, but every call of a compiled function runs the loops in these.
 file(GLOB capture_sources CONFIGURE_DEPENDS src/capture/*.cpp)
 set_source_files_properties(${capture_sources} PROPERTIES

@@ -14,7 +14,7 @@ constexpr NS::OperatingSystemVersion oldest_system{15, 0, 0};
 
 struct Residency {
   /// Wires the buffer if it fits, and unwires it if it does not.
-  void set_storage(MTL::Buffer* buffer, bool& is_wired) {
+  void update_wiring(MTL::Buffer* buffer, bool& is_wired) {
     if (is_wired && bytes > room) {
       unwire(buffer);
       is_wired = false;
@@ -63,7 +63,7 @@ Residency& residency() {
 
 void offer_for_residency(MTL::Buffer& buffer) {
   const std::scoped_lock lock(residency().mutex);
-  residency().set_storage(&buffer, residency().offered[&buffer]);
+  residency().update_wiring(&buffer, residency().offered[&buffer]);
 }
 
 void withdraw_from_residency(MTL::Buffer& buffer) {
@@ -85,7 +85,7 @@ std::size_t limit_residency(std::size_t bytes) {
     const AutoreleaseScope scope;
     if (bytes > 0) state.open();
     state.room = std::min<std::size_t>(bytes, gpu().device->recommendedMaxWorkingSetSize());
-    for (auto& [buffer, is_wired] : state.offered) state.set_storage(buffer, is_wired);
+    for (auto& [buffer, is_wired] : state.offered) state.update_wiring(buffer, is_wired);
     state.commit();
   }
   return std::exchange(state.limit, bytes);

@@ -13,16 +13,16 @@ namespace plait::io {
 namespace {
 
 constexpr std::string_view magic = "\x93NUMPY";
-constexpr std::size_t most_header_bytes = 65535;
+constexpr std::size_t most_npy_header_bytes = 65535;
 constexpr std::size_t alignment = 64;
 
 /// In the order of `Dtype`. NumPy has no bfloat16, so that is two bytes of no type.
-constexpr std::array<std::string_view, dtype_count> dtype_codes = {
+constexpr std::array<std::string_view, dtype_count> npy_descriptors = {
     "b1", "u1", "u2", "u4", "u8", "i1", "i2", "i4", "i8", "f2", "V2", "f4", "f8", "c8"};
 
-class HeaderParser {
+class DictParser {
  public:
-  HeaderParser(std::string_view dict, std::string_view file_name)
+  DictParser(std::string_view dict, std::string_view file_name)
       : rest_(dict), file_name_(file_name) {}
 
   NpyHeader parse() && {
@@ -66,11 +66,11 @@ class HeaderParser {
     }
     header_.is_complex = code == "c8" || code == "c16";
     if (header_.is_complex) code = code == "c8" ? "f4" : "f8";
-    const auto found = std::ranges::find(dtype_codes, code);
-    if (found == dtype_codes.end()) {
+    const auto found = std::ranges::find(npy_descriptors, code);
+    if (found == npy_descriptors.end()) {
       fail("load", file_name_, ": no dtype holds its elements, '", printable(description), "'");
     }
-    header_.part = static_cast<Dtype>(found - dtype_codes.begin());
+    header_.part = static_cast<Dtype>(found - npy_descriptors.begin());
   }
 
   /// Items between commas, with perhaps one more comma after the last.
@@ -145,16 +145,16 @@ NpyHeader read_npy_header(const ByteSource& source, std::string_view name) {
   for (const unsigned char byte : take(source, version == 1 ? 2 : 4)) {
     length |= std::size_t{byte} << std::exchange(shift, shift + 8);
   }
-  if (length > most_header_bytes) {
-    damaged("its header would take ", length, " bytes, and the limit is ", most_header_bytes);
+  if (length > most_npy_header_bytes) {
+    damaged("its header would take ", length, " bytes, and the limit is ", most_npy_header_bytes);
   }
-  return HeaderParser(take(source, length), name).parse();
+  return DictParser(take(source, length), name).parse();
 }
 
 std::string encode_npy_header(const ArrayType& type) {
   if (type.shape.size() > most_axes) fail("save", "an npy file has at most ", most_axes, " axes");
   std::string dict = text("{'descr': '", size_of(type.dtype) == 1 ? '|' : '<',
-                          dtype_codes[static_cast<int>(type.dtype)],
+                          npy_descriptors[static_cast<int>(type.dtype)],
                           "', 'fortran_order': False, 'shape': ", to_string(type.shape), ", }");
   const std::size_t used = magic.size() + 4 + dict.size() + 1;
   dict.append((alignment - used % alignment) % alignment, ' ') += '\n';

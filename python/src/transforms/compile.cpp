@@ -44,7 +44,7 @@ Explanation explain(nb::handle function, std::optional<int> threads) {
 void bind_explanation(nb::module_& module) {
   const auto print = [](const Explanation& explanation) { return to_string(explanation); };
   nb::class_<ExplainedStep>(module, "ExplainedStep",
-                            "How one kernel would share its work. This is reckoned, not timed.")
+                            "How one kernel would share its work. This is estimated, not timed.")
       .def_ro("name", &ExplainedStep::name, "The kernel, such as 'matmul'.")
       .def_ro("operands", &ExplainedStep::operands, "The dtypes and shapes of inputs and outputs.")
       .def_ro("microkernel", &ExplainedStep::microkernel, "For a product or attention, or else ''.")
