@@ -53,7 +53,7 @@ def measure(dtype: str, bits: int | None) -> tuple[float, float, float]:
 
 
 def tuned_loss(dtype: str) -> float:
-    """The validation loss after a LoRA run on Python's reference."""
+    """The validation loss after a LoRA run on the built-in text."""
     from plait import lm
 
     with tempfile.TemporaryDirectory() as out:

@@ -41,8 +41,9 @@ def test_training_from_scratch_learns_and_can_be_repeated():
         r"step 12/12  loss \S+  \S+ tokens/s .* load in layer \d:( +\d+){8} %", outputs[0]
     )
     assert "\x1b" not in outputs[0]
-    assert outputs[0].partition("Sample:\n")[2].strip()
-    assert output_of("generate --model plait-runs/2 --prompt The --max-tokens 5").endswith("\n")
+    assert outputs[0].partition("Sample:\n")[2].partition("Saved to")[0].strip()
+    suggested = re.search("To use it: plait (.*)", outputs[1])[1]
+    assert output_of(f"{suggested} --max-tokens 5").endswith("\n")
 
 
 def test_an_adapter_teaches_the_model_its_answer():

@@ -1,6 +1,7 @@
 """Data files become examples and batches in which exactly the right tokens are learned."""
 
 import json
+import re
 from itertools import islice
 
 import pytest
@@ -11,7 +12,7 @@ from plait.lm import InputError, Tokenizer
 from plait.lm.data.batches import Batcher, hold_out
 from plait.lm.data.examples import Example, make_dataset
 from plait.lm.data.records import Completion, Conversation, Text
-from plait.lm.training.starter import python_reference
+from plait.lm.training.starter import built_in_text, python_topics
 
 TURNS = [
     {"role": "system", "content": "Be brief."},
@@ -190,5 +191,20 @@ def test_held_out_examples_are_not_trained_on():
 
 
 def test_the_built_in_text_has_no_topic_twice():
-    texts = [record.text for record in python_reference()]
+    texts = [record.text for record in built_in_text()]
     assert len(set(texts)) == len(texts) > 30
+
+
+def test_the_built_in_text_is_prose():
+    text = " ".join(record.text for record in built_in_text())
+    assert len(text) > 100_000
+    assert sum(character.isalpha() or character in " ,." for character in text) > 0.96 * len(text)
+    assert not re.search(r"===|---|\*|>>>", text)
+
+
+def test_a_run_of_the_first_release_keeps_the_whole_reference():
+    def paragraphs(texts):
+        return {part for text in texts for part in text.split("\n\n") if part.strip()}
+
+    kept = (record.text for record in built_in_text(as_first_release=True))
+    assert paragraphs(kept) == paragraphs(python_topics().values())

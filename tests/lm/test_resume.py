@@ -71,7 +71,8 @@ def test_a_run_that_is_stopped_twice_ends_with_the_same_bits(config, flags):
     assert len(set(unbroken.losses)) == 21
     assert outcome_files("run") == outcome_files("unbroken")
     assert [line for part in parts for line in reported(part.output)] == reported(unbroken.output)
-    assert parts[2].output.partition("Sample:")[2] == unbroken.output.partition("Sample:")[2]
+    ours, theirs = (run.output.partition("Sample:")[2] for run in (parts[2], unbroken))
+    assert ours.partition("Saved to")[0] == theirs.partition("Saved to")[0]
     assert parts[2].errors == ""
 
 

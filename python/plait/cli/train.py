@@ -19,6 +19,7 @@ from plait.lm.training.recipe import OptionError, check_options
 from plait.lm.training.run import describe_saved
 
 _SAMPLE_TOKENS = 100
+_FINE_TUNING_COMMAND = "plait train --model ibm-granite/granite-3.1-1b-a400m-instruct --data FILE"
 
 
 class _StopCallback(lm.Callback):
@@ -63,9 +64,11 @@ def run(options: argparse.Namespace) -> None:
         raise Stopped(ended.stop_code, f"stopped; {describe_saved(ended)}{advice}")
     if (plot := ended.folder / PLOT_FILE).exists():
         print(f"The losses are drawn in {plot}")
-    print(f"Saved to {ended.folder}. To use it: {_command_to_generate(ended)}")
     if ended.job.sample_prompt is not None:
         _print_sample(ended.folder, ended.job.sample_prompt, ended.job.recipe.seed)
+    print(f"Saved to {ended.folder}. To use it: {_command_to_generate(ended)}")
+    if not ended.job.recipe.model and not ended.job.recipe.data:
+        print(f"Next, fine-tune a published model: {_FINE_TUNING_COMMAND}")
 
 
 def _preview(options: argparse.Namespace) -> None:
@@ -110,12 +113,15 @@ def _command_to_generate(run: lm.Run) -> str:
     words.append(str(run.folder))
     if recipe.raw:
         words.append("--raw")
-    return shlex.join([*words, "--prompt", "..."])
+    return shlex.join([*words, "--prompt", run.job.sample_prompt or "..."])
 
 
 def _print_sample(path: Path, prompt: str, seed: int) -> None:
     model, tokenizer = lm.load(path)
     pieces = lm.generate(
-        model, tokenizer, prompt, max_tokens=_SAMPLE_TOKENS, temperature=0.7, seed=seed
+        model, tokenizer, prompt, max_tokens=_SAMPLE_TOKENS, temperature=0.5, min_p=0.1, seed=seed
     )
-    print(f"\nSample:\n{prompt}{''.join(pieces)}")
+    text = prompt + "".join(pieces)
+    # The limit on tokens would cut it off in the middle of a sentence.
+    sentences, period, _ = text.rpartition(".")
+    print(f"\nSample:\n{sentences + period if len(sentences) > len(text) // 2 else text}\n")

@@ -1,4 +1,4 @@
-"""A training checkpoint: a result, and what it takes to go on from it. See docs/formats.md."""
+"""A training checkpoint: a result, and the state to resume it. See docs/reference/formats.md."""
 
 import os
 import re

@@ -25,7 +25,7 @@ class BaseModel:
         self._weights_checksum: int | None = None
 
     def fingerprints(self) -> dict[str, int]:
-        """Checksums, as docs/formats.md defines them. It reads all of the weights."""
+        """Checksums, as docs/reference/formats.md defines them. It reads all of the weights."""
         config = json.dumps(read_json(self.folder / "config.json"), sort_keys=True)
         weights = checksum(self._stamps)
         self.check_unchanged()

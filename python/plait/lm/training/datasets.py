@@ -49,7 +49,7 @@ class RunData:
         )
         parser.require_columns()
         warnings.log()
-        self.records: list[Record] = main or starter.python_reference()
+        self.records: list[Record] = main or starter.built_in_text(as_first_release)
         self._held_out: list[Record] = held_out
 
     def split(self, recipe: Recipe, tokenizer: Tokenizer, config: Config, today: date) -> Split:

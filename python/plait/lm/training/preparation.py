@@ -57,7 +57,7 @@ class Job:
         return Base(str(self.recipe.model), self.commit, _dtype(self.recipe), self.quantization)
 
     def fingerprints(self) -> dict[str, int]:
-        """Checksums of the inputs, as docs/formats.md defines them. It reads the whole model."""
+        """The checksums that docs/reference/formats.md defines. It reads the whole model."""
         found = {} if self.base is None else self.base.fingerprints()
         found["training"] = _fingerprint(self.training)
         found["validation"] = _fingerprint(self.validation)
@@ -178,7 +178,9 @@ def prepare(
             split_as_first_release(loader.tokenizer)
         recipe = fit_length(recipe, loader.config, is_length_given)
         split = data.split(recipe, loader.tokenizer, loader.config, today)
-        prompt = starter.opening_words(data.records) if recipe.method == "scratch" else None
+        prompt = None
+        if recipe.method == "scratch":
+            prompt = starter.opening_words(data.records) if recipe.data else starter.BUILT_IN_PROMPT
         del data
         recipe = count_steps(recipe, split)
         if resumption is not None:

@@ -1,6 +1,8 @@
 """The text that ships with Python, and a small Mixtral to train from scratch with no download."""
 
 import importlib
+import re
+import sysconfig
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -16,10 +18,13 @@ from plait.lm.storage.json_files import write_json
 from plait.lm.storage.settings import Settings
 from plait.lm.text.tokenizer import Tokenizer
 
+BUILT_IN_PROMPT = "When the"
 _END_OF_TEXT = "<|end|>"
 _VOCABULARY_SIZE = 1024
 # The tokenizer's trainer takes many bytes of memory for each character of the text that it is on.
 _PIECE_LENGTH = 2**18
+_SENTENCES = re.compile(r"(?!\w+ in version)[A-Z](?!.*(\*\*\*|---|>>>))[^|=]{60,}\.")
+_DOCSTRING = re.compile(r'"""(.*?)"""', re.DOTALL)
 
 _ARCHITECTURE = {
     "architectures": ["MixtralForCausalLM"],
@@ -47,17 +52,35 @@ def python_topics() -> dict[str, str]:
         raise InputError("this Python was installed without pydoc_data.topics") from None
 
 
-def python_reference() -> list[Record]:
-    """The topics as records. Many repeat others, so each paragraph is kept only once: otherwise
-    the validation set would be part of the training set."""
+def built_in_text(as_first_release: bool = False) -> list[Record]:
+    """The prose of Python's reference and of its library's docstrings.
+
+    A run that Plait 0.1.0 began keeps the text that it had, which is all of the reference.
+    """
+    sources = {f"pydoc_data.topics[{name!r}]": text for name, text in python_topics().items()}
+    if not as_first_release:
+        # The reference alone is so short that the model would learn it by heart.
+        for path in sorted(Path(sysconfig.get_path("stdlib")).glob("[a-z]*.py")):
+            sources[path.name] = "\n\n".join(_DOCSTRING.findall(path.read_text("utf-8")))
+    # Each paragraph is kept only once, or the validation set would be part of the training set.
     seen: set[str] = set()
     records: list[Record] = []
-    for name, text in python_topics().items():
-        paragraphs = [part for part in text.split("\n\n") if part not in seen]
+    for place, text in sources.items():
+        paragraphs = text.split("\n\n") if as_first_release else _prose(text)
+        paragraphs = [part for part in paragraphs if part not in seen]
         seen.update(paragraphs)
         if (fresh := "\n\n".join(paragraphs)).strip():
-            records.append(Text(f"pydoc_data.topics[{name!r}]", fresh))
+            records.append(Text(place, fresh))
     return records
+
+
+def _prose(text: str) -> list[str]:
+    """The longer paragraphs of whole sentences, each on one line and without its markup.
+
+    A small model would learn little else than the underlines of headings and the rules of tables.
+    """
+    lines = (" ".join(part.split()) for part in text.split("\n\n"))
+    return [re.sub('[*"]', "", line) for line in lines if _SENTENCES.fullmatch(line)]
 
 
 def new_checkpoint(records: Iterable[Record], sequence_length: int, folder: Path) -> Checkpoint:
