@@ -5,6 +5,7 @@ VENV := .venv
 BIN := $(CURDIR)/$(VENV)/bin
 BUILD := build/main
 export PATH := $(BIN):$(PATH)
+export NINJA_STATUS ?= [%p, %es]$(shell echo ' ')
 
 # Where ccache is installed, builds share object files, even between clones. It needs the last
 # setting to cache what uses a precompiled header.
@@ -52,7 +53,7 @@ CAN_CROSS := $(if $(IS_MAC),,$(shell command -v apt-get))
 OTHER := $(if $(filter x86_64,$(shell uname -m)),aarch64,x86_64)
 CROSS_TESTS := qemu-$(OTHER) -cpu max -L /usr/$(OTHER)-linux-gnu build/cross/tests/cpp/plait_tests
 
-.PHONY: venv build run bench test test-all test-cpp test-python test-large test-distributed test-models
+.PHONY: venv build run docs bench test test-all test-cpp test-python test-large test-distributed test-models
 .PHONY: dist test-install test-wheel test-clang test-cross ccache qemu
 .PHONY: test-metal test-gpu gpu-counts emulated emulator-tools metal-cpp check-macos macos-tools
 .PHONY: sanitize sanitize-memory sanitize-threads sanitizer-tools fuzz
@@ -66,6 +67,14 @@ build: $(BUILD)/build.ninja
 
 run: build
 	"$(BIN)/plait" train
+	@echo "To have the plait command, run: source $(VENV)/bin/activate"
+
+# The site's sources are links, so that a page's relative links work there as they do in the clone.
+docs: build $(VENV)/docs.stamp
+	@mkdir -p build/manual
+	@ln -sf $(addprefix ../../,README.md CHANGELOG.md CONTRIBUTING.md LICENSE docs examples) build/manual
+	"$(BIN)/mkdocs" build --strict
+	@echo "To read it: python3 -m http.server --directory build/site"
 
 bench: build $(VENV)/bench.stamp
 	"$(BIN)/python" -m benchmarks $(BENCH)
@@ -115,7 +124,7 @@ test-gpu: build/mpi/mpich.stamp
 	$(BUILD)/tests/gpu/plait_gpu_tests
 	PLAIT_DEVICE=gpu $(GPU_PYTEST) $(GPU_SUITES)
 
-# The counts in docs/metal.md. COUNTS has options for the program.
+# The counts in docs/design/metal.md. COUNTS has options for the program.
 gpu-counts: emulated
 	PYTHONPATH=$(BUILD)/tests/metal/package "$(BIN)/python" tests/gpu/count_work.py $(COUNTS)
 
@@ -278,18 +287,21 @@ build/mpi/%.stamp: pyproject.toml | venv
 
 # The package is installed without its extension, which `make build` keeps up to date.
 $(VENV)/build.stamp: pyproject.toml | venv
-	$(PIP) --group build --editable ".[lm]" -C wheel.cmake=false -C editable.mode=inplace
+	@echo "Installing CMake, Ninja and Plait's Python dependencies into $(VENV)."
+	@$(PIP) --group build --editable ".[lm]" -C wheel.cmake=false -C editable.mode=inplace
 	@touch $@
 
 $(BUILD)/build.ninja: | $(VENV)/build.stamp
-	$(CONFIGURE) -B $(BUILD)
+	@echo "Building Plait in $(BUILD). The first build takes a few minutes."
+	@$(CONFIGURE) -B $(BUILD)
 
-# Nothing is built here. clang-tidy only needs commands that use no precompiled headers, and that
-# name the SDK on a Mac, where only Apple's compiler finds it unaided.
+# Nothing is built here. clang-tidy only needs a command for each file, with no precompiled header,
+# that names the SDK on a Mac, where only Apple's compiler finds it unaided.
 build/lint/compile_commands.json: doctest $(if $(CAN_EMULATE),emulator-tools metal-cpp)
 	@$(CONFIGURE) -B build/lint -DCMAKE_EXPORT_COMPILE_COMMANDS=ON \
 		$(if $(IS_MAC),-DCMAKE_OSX_SYSROOT=macosx) \
-		-DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON $(if $(CAN_EMULATE),$(WITH_EMULATOR)) > /dev/null
+		-DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON -DPLAIT_UNITY_BUILD=OFF \
+		$(if $(CAN_EMULATE),$(WITH_EMULATOR)) > /dev/null
 
 doctest: $(BUILD)/build.ninja
 	@if grep -q doctest_DIR-NOTFOUND $(BUILD)/CMakeCache.txt; then \

@@ -29,7 +29,7 @@ ALL = [
 ]
 
 # The first rule with a pattern that matches a path decides. `*` matches `/` too. A rule with no
-# checks is for files that `make test` or `make lint` puts to the same use as any slow check does.
+# checks is for files that the checks which always run put to the same use as any slow check does.
 RULES = [
     ("*CMakeLists.txt cpp/* metal/absent.cpp", ALL),
     ("metal/*/custom_kernel.*", [MODELS, MACOS]),
@@ -42,7 +42,7 @@ RULES = [
     ("tests/large/* tests/support/deep_graphs.py", [LARGE]),
     ("tests/mlx/* tests/models/*", [MODELS]),
     ("tests/install/app/*", [INSTALL, CLANG]),
-    ("tests/install/* tests/support/printed.py examples/cpp/* docs/cpp.md", [INSTALL, WHEEL]),
+    ("tests/install/* tests/support/printed.py examples/cpp/* docs/*/embed.md", [INSTALL, WHEEL]),
     ("tests/support/doc_*.py tests/support/lm_checkpoints.py", [MODELS, INSTALL, WHEEL]),
     ("tests/support/published_models.py tests/support/lm_families.py", [MODELS, INSTALL, WHEEL]),
     ("tests/support/published_*.py tests/support/mlx_lm_jobs.py", [MODELS]),
@@ -52,9 +52,10 @@ RULES = [
     ("tools/build_dist.sh LICENSE", [WHEEL]),
     ("tools/cross_linux.cmake", [CROSS]),
     # The tests of models run code from these pages.
-    ("README.md docs/from-mlx.md docs/language-models.md", [MODELS]),
+    ("README.md docs/*/*mlx.md docs/reference/models.md", [MODELS]),
     ("tests/*.py tests/fuzz/* tests/gpu/* tests/metal/* tools/*.py cmake/*.py", []),
-    ("*.md docs/* benchmarks/* examples/* .github/* .clang-* .ci/*checkpoint .ci/cases", []),
+    ("*.md docs/* mkdocs.yml benchmarks/* examples/*", []),
+    (".github/* .clang-* .ci/*checkpoint .ci/cases", []),
 ]
 
 

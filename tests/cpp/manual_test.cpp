@@ -1,4 +1,5 @@
-// The public API as docs/cpp.md shows it. Each snippet of that page is a part of this file.
+// The public API as docs/reference/cpp.md shows it. Each snippet of that page is a part of this
+// file.
 #include <doctest/doctest.h>
 #include <plait/plait.h>
 #include <unistd.h>

@@ -119,7 +119,7 @@ def check_a_fully_sharded_layer_and_averaged_gradients(rank, size):
 
 
 def check_the_example_in_the_manual(rank, size):
-    page = (Path(__file__).parents[2] / "docs" / "distributed.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/guides/several-machines.md").read_text()
     names = {}
     exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], names)
     gradients = names["gradients"](mx.random.normal((64, 16), key=mx.random.key(rank)))

@@ -5,6 +5,7 @@ import shlex
 
 import pytest
 from doc_commands import furnish, run_in_shell, shares_of
+from doc_pages import assert_prints
 from mpi_jobs import INSTALLED, OPTIONS, SETTINGS
 
 SHARES = shares_of(__file__)
@@ -18,3 +19,4 @@ def test_the_commands_train_on_several_processes(place, tmp_path):
     output = run_in_shell(commands, furnish(tmp_path), **SETTINGS["mpich"])
     jobs = sum(command.startswith(LAUNCHER) for command in commands)
     assert output.count("share each batch") == jobs
+    assert_prints(place, output)

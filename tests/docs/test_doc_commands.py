@@ -7,7 +7,7 @@ import sys
 
 import pytest
 from doc_commands import SETUP, TESTS, commands_in, furnish, run_in_shell, runner_of, shares_of
-from doc_pages import ROOT, blocks
+from doc_pages import ROOT, assert_prints, blocks
 
 MAKEFILE = (ROOT / "Makefile").read_text()
 SHARES = shares_of(__file__)
@@ -31,7 +31,8 @@ def as_steps_beyond_ci(command):
         case ["make", target]:
             needed, recipe = re.search(rf"^{target}: (.*)\n((?:\t.*\n)+)", MAKEFILE, re.M).groups()
             assert set(needed.split()) <= set(targets_of_ci()), command
-            return recipe.replace('"$(BIN)/plait"', "plait").splitlines()
+            steps = recipe.replace('"$(BIN)/plait"', "plait").splitlines()
+            return [step for step in steps if "@echo" not in step]
         case ["pip", "install", requirement]:
             # That target builds this project as pip does, and installs it with and without extras.
             assert "test-wheel" in targets_of_ci()
@@ -67,4 +68,4 @@ def test_ci_runs_the_checks_that_contributors_are_told_of():
 @pytest.mark.parametrize("place", SHARES)
 def test_the_commands_succeed(place, tmp_path):
     steps = [step for command in SHARES[place] for step in as_steps_beyond_ci(command)]
-    run_in_shell(steps, furnish(tmp_path))
+    assert_prints(place, run_in_shell(steps, furnish(tmp_path)))

@@ -1,11 +1,10 @@
-"""What the manual points to exists: pages, headings, files, make targets and variables."""
+"""What the manual names exists: files, make targets and variables. `make docs` checks its links."""
 
 import re
 from functools import cache
-from pathlib import Path
 
 import pytest
-from doc_pages import PAGES, ROOT, tokens_of
+from doc_pages import PAGES, ROOT, blocks, outputs_after, tokens_of
 
 FOLDERS = {path.name for path in ROOT.glob("*") if path.is_dir() and path.name[0] != "."}
 FOLDERS = FOLDERS - {"build", "dist", "plait-runs"} | {".ci"}
@@ -26,25 +25,6 @@ def inline_tokens(page):
 
 def code_spans(page):
     return [token.content for token in inline_tokens(page) if token.type == "code_inline"]
-
-
-def anchors_of(page):
-    """As GitHub makes them from the headings."""
-    tokens = tokens_of(page)
-    titles = [tokens[at + 1].content for at, one in enumerate(tokens) if one.type == "heading_open"]
-    return {re.sub(r"[^\w\- ]", "", title.lower()).replace(" ", "-") for title in titles}
-
-
-@pytest.mark.parametrize("page", [*PAGES, "docs/api/README.md"])
-def test_links_lead_somewhere(page):
-    targets = [token.attrs.get("href") or token.attrs.get("src") for token in inline_tokens(page)]
-    broken = []
-    for target in (target for target in targets if target and "://" not in target):
-        name, _, anchor = target.partition("#")
-        path = (ROOT / page).parent / (name or Path(page).name)
-        if not path.exists() or (anchor and anchor not in anchors_of(path)):
-            broken.append(target)
-    assert broken == []
 
 
 @pytest.mark.parametrize("page", PAGES)
@@ -87,3 +67,8 @@ def test_the_rows_of_a_table_are_as_wide_as_its_head(page):
 def test_the_readme_lists_every_page():
     linked = {token.attrs.get("href") for token in inline_tokens("README.md")}
     assert set(PAGES) - linked == {"README.md"}
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if "/guides/" in page])
+def test_a_guide_starts_with_code_and_what_it_prints(page):
+    assert outputs_after(str(blocks(page=page)[0]))

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 from doc_commands import furnish
-from doc_pages import ROOT, blocks
+from doc_pages import ROOT, assert_prints, blocks, outputs_after
 from published_models import GRANITE
 
 import plait.core as mx
@@ -20,7 +20,7 @@ from plait.cli import main
 from plait.utils import _trees
 
 # An excerpt opens with a comment that names its file. On this page that goes without saying.
-IMPLIED_SOURCES = {("docs/cpp.md", "cpp"): "tests/cpp/manual_test.cpp"}
+IMPLIED_SOURCES = {("docs/reference/cpp.md", "cpp"): "tests/cpp/manual_test.cpp"}
 NAMED_SOURCE = re.compile(r"(?:#|//) From (\S+)\n")
 
 
@@ -43,7 +43,8 @@ def workspace(tmp_path, monkeypatch):
 
 def test_no_block_is_left_out():
     """test_doc_commands.py does the same for each command of a shell block."""
-    tested = {*EXCERPTS, *PROGRAMS, *DESCRIPTIONS, *RECORDS, *blocks("sh")}
+    tested = {*EXCERPTS, *PROGRAMS, *DESCRIPTIONS, *RECORDS, *blocks("sh"), *blocks("diagram")}
+    tested |= {shown for block in [*PROGRAMS, *blocks("sh")] for shown in outputs_after(str(block))}
     assert [str(block) for block in blocks() if block not in tested] == []
 
 
@@ -58,20 +59,23 @@ def test_an_excerpt_is_in_its_file(block):
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("block", PROGRAMS, ids=str)
-def test_a_program_does_what_it_says(block, workspace, run_python):
-    """A page's first program has the imports for the others."""
+def test_a_program_does_what_it_says(block, workspace, run_python, capsys):
+    """A page's first program has the imports for the others. In the tutorial, each goes on."""
     if "plait.compat" in block.text:
         run_python(block.text)  # What it does to imports would outlast the test.
         return
-    first = next(other for other in PROGRAMS if other.page == block.page)
-    imports = "".join(re.findall(r"^(?:import|from) .*\n", first.text, re.M))
+    on_page = [other.text for other in PROGRAMS if other.page == block.page]
+    before = "".join(re.findall(r"^(?:import|from) .*\n", on_page[0], re.M))
+    if block.page == "docs/tutorial.md":
+        before = "".join(on_page[: on_page.index(block.text)])
     # One that is meant to fail opens with the error's class and a part of its message.
     outcome = contextlib.nullcontext()
     if failure := re.match(r"# (\w+(?:Error|Warning)): (.*)", block.text):
         error = getattr(mx, failure[1], None) or getattr(builtins, failure[1])
         outcome = pytest.raises(error, match=re.escape(failure[2]))
     with outcome:
-        exec(imports + block.text, {"__name__": "__main__"})
+        exec(before + block.text, {"__name__": "__main__"})
+    assert_prints(str(block), capsys.readouterr().out)
 
 
 @pytest.mark.parametrize("block", DESCRIPTIONS, ids=str)

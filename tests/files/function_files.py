@@ -1,4 +1,4 @@
-"""Reads and writes function files from docs/formats.md alone, so that tests can forge them."""
+"""Reads and writes function files from docs/reference/formats.md alone, to forge them."""
 
 import json
 import struct

@@ -71,7 +71,7 @@ def test_the_samples_and_the_specification_have_every_name():
     keys = "op", "combiner", "mode", "kind", "element", "scale"
     used = {step[key] for step in steps for key in keys if isinstance(step.get(key), str)}
     assert used == names - {"integer"} | {"copy", "astype", "where"}
-    specified = set(re.findall(r"`(\w+)`", (ROOT / "docs/formats.md").read_text()))
+    specified = set(re.findall(r"`(\w+)`", (ROOT / "docs/reference/formats.md").read_text()))
     assert used | {key for step in steps for key in step} <= specified
 
 

@@ -26,7 +26,7 @@
 namespace plait::fuzz {
 namespace {
 
-// Offsets in the file, from docs/formats.md.
+// Offsets in the file, from docs/reference/formats.md.
 constexpr std::size_t checksum_offset = 12;
 constexpr std::size_t size_offset = 16;
 constexpr std::size_t description_offset = 24;

@@ -8,6 +8,7 @@ import sys
 import pytest
 from cmake_projects import EXAMPLES, ROOT, build, clone_in, export_step, run
 from doc_commands import run_in_shell, shares_of
+from doc_pages import assert_prints
 from lm_families import write_family
 from printed import numbers_after
 
@@ -95,13 +96,13 @@ if (platform.system(), platform.machine()) == ("Linux", "x86_64"):
 
 def test_the_commands_in_the_manual_give_a_package_that_the_example_finds(tmp_path):
     """To save minutes, the library that is built and installed is the one in build/main."""
-    (commands,) = shares_of(__file__).values()
+    ((place, commands),) = shares_of(__file__).items()
     script = "\n".join(commands)
     script = re.sub(r"(--build|--install) build/library", rf'\1 "{ROOT}/build/main"', script)
     # With a Python that has the wheel of nlohmann/json, CMake does not download it.
     script = script.replace("cmake -S . ", f'cmake -S . -DPython_EXECUTABLE="{sys.executable}" ')
     clone = clone_in(tmp_path)
-    run_in_shell([script], clone, HOME=str(tmp_path))
+    assert_prints(place, run_in_shell([script], clone, HOME=str(tmp_path)))
     assert f"Plait_DIR:PATH={tmp_path}/plait/" in (clone / "build/app/CMakeCache.txt").read_text()
 
 

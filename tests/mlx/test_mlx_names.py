@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-PAGE = Path(__file__).parents[2] / "docs" / "from-mlx.md"
+PAGE = Path(__file__).parents[2] / "docs/reference/mlx.md"
 # Each module under the name that programs give it.
 MODULES = {"mx": "core", "nn": "nn", "optimizers": "optimizers", "utils": "utils"}
 Parameter = inspect.Parameter

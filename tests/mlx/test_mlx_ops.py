@@ -55,7 +55,7 @@ BINARY = """
 """
 OPERATORS = "add sub mul truediv floordiv mod pow eq ne lt ge iadd isub imul itruediv ipow"
 
-# The dtypes in which MLX refuses what Plait computes, or is wrong. See docs/from-mlx.md.
+# The dtypes in which MLX refuses what Plait computes, or is wrong. See mlx.md.
 DIFFERENT = {
     "floor_divide": ["complex64"],
     "inner": EXACT,

@@ -73,7 +73,7 @@ def test_granite_learns_an_adapter_that_generate_uses(tmp_path, capsys):
 
 def test_the_example_in_the_manual_runs(capsys):
     require(GRANITE)
-    example = blocks("python", "docs/language-models.md")[0].text
+    example = blocks("python", "docs/reference/models.md")[0].text
     names = {}
     exec(example, names)
     assert names["logits"].shape[::2] == (1, 49155)

@@ -18,7 +18,7 @@ TESTS = {
     r"mpiexec ": "tests/distributed/test_mpi_manual.py",
     r"cmake .*--cmake-dir": "tests/install/test_wheel.py",
     r"cmake ": "tests/install/test_installed_library.py",
-    r"plait |python -m plait\b": "tests/docs/test_doc_commands.py",
+    r"plait |python ": "tests/docs/test_doc_commands.py",
 }
 # These only prepare the shell, so they run with each test's share of their block.
 SETUP = r"\w+=\S+\s*(#.*)?$|source "
@@ -79,7 +79,7 @@ def furnish(folder):
 def run_in_shell(commands, folder, **settings):
     """Runs the commands in turn, all of which must succeed, and gives their output."""
     script = "\n".join(commands)
-    script = re.sub(r" --steps \d+", "", script)
+    script = re.sub(r" --steps \d+", "", script).replace(" tests/", f" {ROOT}/tests/")
     for command, flags in SHORTENED.items():
         script = script.replace(command, f"{command} {flags}")
     programs = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-ALWAYS = ["venv", "build", "test", "lint"]
+ALWAYS = ["venv", "build", "test", "lint", "docs"]
 BUILD_ANEW = {"sanitize-memory", "sanitize-threads", "check-macos", "test-clang", "test-cross"}
 SLOW = BUILD_ANEW | {"test-large", "test-models", "test-install", "test-wheel"}
 
@@ -73,7 +73,7 @@ def repository(tmp_path):
 @pytest.mark.parametrize(
     ("path", "expected"),
     [
-        ("docs/threads.md", set()),
+        ("docs/reference/threads.md", set()),
         ("tests/nn/test_new.py", set()),
         ("python/plait/lm/hub.py", {"test-models"}),
         ("python/plait/lm/families/modèle neuf.py", {"test-models"}),
@@ -99,7 +99,7 @@ def test_a_path_chooses_its_checks_whether_or_not_it_is_committed(repository, pa
 
 
 def test_changes_add_up_until_the_next_checkpoint(repository):
-    for path in "metal/runtime/gpu.cpp", "python/plait/nn/moe.py", "docs/threads.md":
+    for path in "metal/runtime/gpu.cpp", "python/plait/nn/moe.py", "docs/reference/threads.md":
         repository.write(path)
         repository.commit()
     assert repository.chosen() == {"check-macos", "test-models"}

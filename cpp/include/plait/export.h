@@ -1,4 +1,5 @@
-// Saving a function to a file, and running it in another program. docs/formats.md has the format.
+// Saving a function to a file, and running it in another program. docs/reference/formats.md has the
+// format.
 //
 // A function is traced for fixed shapes and dtypes. The arrays that it closes over are stored with
 // it. If it draws from the global random key, the imported function draws from the importer's.

@@ -1,4 +1,4 @@
-// All of Plait. docs/cpp.md is the manual.
+// All of Plait. docs/reference/cpp.md is the manual.
 #pragma once
 
 // IWYU pragma: begin_exports

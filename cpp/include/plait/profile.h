@@ -1,4 +1,4 @@
-// Measuring where the time of evaluations goes. docs/profiling.md is the manual.
+// Measuring where the time of evaluations goes. docs/guides/profile.md is the manual.
 #pragma once
 
 #include <cstddef>
