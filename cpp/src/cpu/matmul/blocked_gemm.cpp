@@ -16,6 +16,9 @@ namespace {
 /// A packed column block and the source of the next take about half of an L2 cache of 512 KiB.
 constexpr std::int64_t column_block_bytes = 136 * 1024;
 
+/// Up to this many columns, a float32 left operand is read too few times to repay packing it.
+constexpr std::int64_t most_columns_in_place = 256;
+
 /// The length of the equal blocks, no longer than `limit`, that cover `extent`.
 std::int64_t even_block(std::int64_t extent, std::int64_t limit, std::int64_t multiple) {
   if (extent <= limit) return extent;
@@ -123,7 +126,9 @@ class BlockedGemm final : public Gemm {
   BlockedGemm(const Microkernel& kernel, const Product& largest)
       : kernel_(kernel),
         gemv_(largest, kernel.blocking.gemv_rows),
-        is_only_gemv_(gemv_.takes(largest)) {
+        is_only_gemv_(gemv_.takes(largest)),
+        packs_left_(kernel.left->line_unit() > 1 || (largest.left.dtype == Dtype::Float32 &&
+                                                     largest.columns > most_columns_in_place)) {
     GemmOperand left = operand_of(largest, Side::Left);
     GemmOperand right = operand_of(largest, Side::Right);
     left.depth = right.depth = std::min(largest.depth, deepest_block(largest));
@@ -215,11 +220,10 @@ class BlockedGemm final : public Gemm {
             terms_of(product.right.dtype)};
   }
 
-  /// A left operand is read once for each column block. If its tiles have many rows it is packed
-  /// anyway, since in place those rows would often fall in one set of the cache.
+  /// A left operand is read once for each column block. In place, the rows of a tile often fall in
+  /// one set of the L1 cache, so it is packed if a tile has many rows or there are many columns.
   bool is_read_in_place(const GemmOperand& operand, Side side) const {
-    const Packer& packer = packer_of(side);
-    return (side == Side::Right || packer.line_unit() == 1) && packer.is_packed_already(operand);
+    return (side == Side::Right || !packs_left_) && packer_of(side).is_packed_already(operand);
   }
 
   std::int64_t deepest_block(const Product& product) const {
@@ -279,6 +283,7 @@ class BlockedGemm final : public Gemm {
   const Microkernel& kernel_;
   Gemv gemv_;
   bool is_only_gemv_;
+  bool packs_left_;
   std::int64_t left_bytes_;
   std::int64_t right_bytes_;
   std::int64_t sum_bytes_;
