@@ -18,7 +18,7 @@ void for_each_dense_microkernel(const Body& body) {
     int taken = 0;
     for (const Dtypes dtypes : dtype_mixes) {
       check_matmul({{1, 13, 32, 17}, dtypes, Order::RowMajor, Order::Transposed});
-      if (latest_division.microkernel != name) continue;
+      if (latest_estimate.microkernel != name) continue;
       INFO("dtypes ", dtypes.left, " ", dtypes.right, " ", dtypes.result);
       body(dtypes);
       ++taken;
@@ -95,7 +95,7 @@ std::int64_t check_thread_counts(const Product& product) {
   for (const int threads : {2, 64}) {
     CHECK(std::memcmp(with_threads(threads).data(), alone.data(), bytes) == 0);
   }
-  return latest_division.pieces;
+  return latest_estimate.pieces;
 }
 
 TEST_CASE("The bits of a product do not depend on the number of threads") {

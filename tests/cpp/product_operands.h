@@ -133,7 +133,7 @@ class Workspace {
   std::vector<Line> lines_;
 };
 
-inline Division latest_division;
+inline WorkEstimate latest_estimate;
 
 /// Each list of indices is given back to front, with a negative stride.
 template <class Spec>
@@ -151,7 +151,7 @@ Operand run_on(const Spec& spec, const std::vector<Operand*>& operands, std::vec
     inputs.push_back(ids.empty() ? nullptr : reinterpret_cast<const std::byte*>(&ids.back()));
   }
   const auto kernel = cpu::prepare(spec, {layouts, {&result.layout, 1}});
-  latest_division = kernel->division();
+  latest_estimate = kernel->estimate();
   const std::array outputs = {result.data()};
   kernel->run({inputs, outputs, Workspace(kernel->workspace_bytes()).data()});
   return result;

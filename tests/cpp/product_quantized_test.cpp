@@ -226,7 +226,7 @@ TEST_CASE("Every microkernel is right for quantized weights") {
       test.scale_dtype = test.x_dtype = test.result_dtype = Dtype::BFloat16;
       if (multiplies_integers(name)) test.x_dtype = test.result_dtype = Dtype::Float32;
       check_product(test);
-      taken += latest_division.microkernel == name ? 1 : 0;
+      taken += latest_estimate.microkernel == name ? 1 : 0;
     }
     CHECK(taken >= 10);
     constexpr Dtype half = Dtype::BFloat16;

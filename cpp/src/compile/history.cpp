@@ -16,13 +16,13 @@ constexpr std::size_t most_reasons = 100;
 constexpr int most_explained_threads = 1024;
 
 ExplainedStep explained(const Plan::Step& step) {
-  const Division division = step.kernel->division();
+  const WorkEstimate estimate = step.kernel->estimate();
   return {step.summary->name,
           step.summary->operands(),
-          division.microkernel,
-          static_cast<std::size_t>(division.pieces),
-          static_cast<std::size_t>(division.packed_bytes),
-          division.nanoseconds * 1e-9};
+          estimate.microkernel,
+          static_cast<std::size_t>(estimate.pieces),
+          static_cast<std::size_t>(estimate.packed_bytes),
+          estimate.nanoseconds * 1e-9};
 }
 
 }  // namespace

@@ -30,7 +30,7 @@ struct KernelArguments {
 };
 
 /// How a kernel shares its work among threads, as estimated when it is prepared.
-struct Division {
+struct WorkEstimate {
   std::int64_t pieces = 1;        ///< The tasks that threads can take at the same time.
   double nanoseconds = 0;         ///< Roughly what all of them would take one thread.
   std::int64_t packed_bytes = 0;  ///< What a product copies of its operands, repeats included.
@@ -73,7 +73,7 @@ class Kernel {
  public:
   virtual ~Kernel() = default;
   virtual std::size_t workspace_bytes() const { return 0; }
-  virtual Division division() const { return {}; }
+  virtual WorkEstimate estimate() const { return {}; }
   /// Does whatever could refuse the kernel, so that a plan fails before any step has written.
   virtual void load() const {}
   /// It may only queue the work, behind all that its backend was given before.

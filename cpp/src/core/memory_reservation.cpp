@@ -16,7 +16,7 @@ namespace {
 /// Writing this many fresh bytes takes about a hundred times as long as asking the system.
 constexpr std::size_t most_unchecked = std::size_t{64} << 20;
 
-thread_local ReservationScope* open_claim = nullptr;
+thread_local ReservationScope* open_scope = nullptr;
 /// What is left of the room that this thread last saw.
 thread_local std::size_t allowance = 0;
 
@@ -30,11 +30,11 @@ bool reserve_memory(std::size_t bytes) {
     allowance -= bytes;
   } else {
     const std::size_t usable = usable_memory();
-    const std::size_t unwritten = open_claim != nullptr ? open_claim->unwritten_ : 0;
+    const std::size_t unwritten = open_scope != nullptr ? open_scope->unwritten_ : 0;
     if (unwritten > usable || bytes > usable - unwritten) return false;
     allowance = std::min(usable - unwritten - bytes, most_unchecked);
   }
-  if (open_claim != nullptr) open_claim->unwritten_ += bytes;
+  if (open_scope != nullptr) open_scope->unwritten_ += bytes;
   return true;
 }
 
@@ -50,10 +50,10 @@ void require_memory(std::string_view operation, std::size_t count, std::size_t e
 }
 
 ReservationScope::ReservationScope()
-    : outer_(std::exchange(open_claim, this)), exceptions_(std::uncaught_exceptions()) {}
+    : outer_(std::exchange(open_scope, this)), exceptions_(std::uncaught_exceptions()) {}
 
 ReservationScope::~ReservationScope() {
-  open_claim = outer_;
+  open_scope = outer_;
   if (unwritten_ > 0 && std::uncaught_exceptions() > exceptions_) clear_cache();
 }
 

@@ -30,7 +30,7 @@ class Team {
   int threads() const { return threads_; }
   std::int64_t workspace_bytes() const { return threads_ * scratch_bytes_; }
   /// For `share` with this `multiple`.
-  Division division(std::int64_t multiple = 1) const {
+  WorkEstimate estimate(std::int64_t multiple = 1) const {
     const std::int64_t most = threads_ == 1 ? 1 : threads_ * tasks_per_thread;
     return {std::clamp<std::int64_t>(divide_up(items_, multiple), 1, most), nanoseconds_};
   }

@@ -13,11 +13,11 @@ namespace plait::cpu {
 /// any parts.
 class TiledAttentionKernel : public Kernel {
  public:
-  Division division() const final {
-    Division division = team_.division();
-    division.packed_bytes = part_sums_ - shared_keys_;
-    division.microkernel = arithmetic_.name();
-    return division;
+  WorkEstimate estimate() const final {
+    WorkEstimate estimate = team_.estimate();
+    estimate.packed_bytes = part_sums_ - shared_keys_;
+    estimate.microkernel = arithmetic_.name();
+    return estimate;
   }
 
  protected:

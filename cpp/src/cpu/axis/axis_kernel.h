@@ -19,7 +19,7 @@ namespace plait::cpu {
 class AxisKernel : public Kernel {
  public:
   std::size_t workspace_bytes() const final { return team_.workspace_bytes(); }
-  Division division() const final { return team_.division(batch_size_); }
+  WorkEstimate estimate() const final { return team_.estimate(batch_size_); }
   void run(const KernelArguments& arguments) const final;
 
  protected:

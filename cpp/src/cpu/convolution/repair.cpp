@@ -36,7 +36,7 @@ class RepairKernel final : public Kernel {
         add_up_(reduce_routine(Combiner::Sum, working_dtype(dtype_))),
         team_(element_count(shape_), 0.1 * static_cast<double>(element_count(shape_))) {}
 
-  Division division() const override { return team_.division(); }
+  WorkEstimate estimate() const override { return team_.estimate(); }
 
   void run(const KernelArguments& arguments) const override {
     visit_dtype(dtype_, [&]<class T>() {

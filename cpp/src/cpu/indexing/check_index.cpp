@@ -19,7 +19,7 @@ class CheckIndexKernel final : public Kernel {
         dtype_(indices.dtype),
         nest_(LoopNest::over_all(output.shape, std::array{&output, &indices})) {}
 
-  Division division() const override { return {1, static_cast<double>(nest_.size())}; }
+  WorkEstimate estimate() const override { return {1, static_cast<double>(nest_.size())}; }
 
   void run(const KernelArguments& arguments) const override {
     visit_dtype(dtype_, [&]<class T>() {

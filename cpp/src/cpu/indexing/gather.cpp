@@ -36,7 +36,7 @@ class GatherKernel final : public Kernel {
                      byte_count({layouts.inputs[0].shape, layouts.inputs[0].dtype}) >
                          cached_bytes) {}
 
-  Division division() const override { return team_.division(); }
+  WorkEstimate estimate() const override { return team_.estimate(); }
 
   void run(const KernelArguments& arguments) const override {
     team_.share(nullptr, [&](std::int64_t begin, std::int64_t end, std::byte* /*scratch*/) {

@@ -94,7 +94,7 @@ class RowScatterKernel final : public Kernel {
 
   std::size_t workspace_bytes() const override { return team_.workspace_bytes(); }
 
-  Division division() const override { return team_.division(); }
+  WorkEstimate estimate() const override { return team_.estimate(); }
 
   void run(const KernelArguments& arguments) const override {
     if (geometry_.length == 0) return;
@@ -239,7 +239,7 @@ class ElementScatterKernel final : public Kernel {
 
   std::size_t workspace_bytes() const override { return team_.workspace_bytes(); }
 
-  Division division() const override { return team_.division(); }
+  WorkEstimate estimate() const override { return team_.estimate(); }
 
   void run(const KernelArguments& arguments) const override {
     if (geometry_.length == 0) return;

@@ -35,7 +35,7 @@ class DequantizeKernel final : public Kernel {
   }
 
   std::size_t workspace_bytes() const override { return team_.workspace_bytes(); }
-  Division division() const override { return team_.division(); }
+  WorkEstimate estimate() const override { return team_.estimate(); }
 
   void run(const KernelArguments& arguments) const override {
     const std::int64_t row_blocks = divide_up(rows_.extent, block_rows);

@@ -40,7 +40,7 @@ class DotBatchKernel final : public Kernel {
   }
 
   std::size_t workspace_bytes() const override { return team_.workspace_bytes(); }
-  Division division() const override { return team_.division(); }
+  WorkEstimate estimate() const override { return team_.estimate(); }
 
   void run(const KernelArguments& arguments) const override {
     const std::int64_t blocks = divide_up(rows_, block_rows);

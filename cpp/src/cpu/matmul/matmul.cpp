@@ -63,7 +63,7 @@ class SplitKKernel final : public Kernel {
            std::max(of_parts_->workspace_bytes(), of_rest_ ? of_rest_->workspace_bytes() : 0);
   }
 
-  Division division() const override { return of_parts_->division(); }
+  WorkEstimate estimate() const override { return of_parts_->estimate(); }
 
   void run(const KernelArguments& arguments) const override {
     auto* const sums = reinterpret_cast<float*>(arguments.workspace);

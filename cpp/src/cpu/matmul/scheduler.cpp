@@ -174,10 +174,10 @@ Scheduler::Scheduler(const Product& largest, const Extents& typical_size, std::i
   share_left(typical, count);
 
   const Grid grid(typical, units_);
-  division_.pieces = std::min<std::int64_t>(count * grid.cells(), std::ssize(cuts_) - 1);
-  division_.nanoseconds = nanoseconds;
-  division_.microkernel = gemm_->name();
-  division_.packed_bytes +=
+  estimate_.pieces = std::min<std::int64_t>(count * grid.cells(), std::ssize(cuts_) - 1);
+  estimate_.nanoseconds = nanoseconds;
+  estimate_.microkernel = gemm_->name();
+  estimate_.packed_bytes +=
       shared_size_.right_bytes > 0
           ? shared_size_.right_bytes
           : count * grid.row_blocks() *
@@ -240,7 +240,7 @@ void Scheduler::share_left(const Product& typical, std::int64_t count) {
   // Row blocks differ in size, by a unit of rows or because routing is uneven.
   shared_size_.row_blocks = 2 * shared;
   shared_size_.left_bytes = whole_cache_lines(shared * (row_block_bytes + row_block_bytes / 4));
-  division_.packed_bytes = (shared + (row_blocks - shared) * pieces) * row_block_bytes;
+  estimate_.packed_bytes = (shared + (row_blocks - shared) * pieces) * row_block_bytes;
 }
 
 std::size_t Scheduler::workspace_bytes() const {

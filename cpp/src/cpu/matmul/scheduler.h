@@ -24,7 +24,7 @@ class Scheduler {
   Scheduler(const Product& largest, const Extents& typical, std::int64_t count, bool is_single);
 
   std::size_t workspace_bytes() const;
-  Division division() const { return division_; }
+  WorkEstimate estimate() const { return estimate_; }
   void run(const ProductList& products, std::byte* workspace) const;
 
  private:
@@ -36,7 +36,7 @@ class Scheduler {
   std::unique_ptr<Gemm> gemm_;
   int threads_;
   SharedPackingSize shared_size_;
-  Division division_;
+  WorkEstimate estimate_;
   /// Task i covers [cuts_[i], cuts_[i + 1]), as fractions of the whole cost.
   std::vector<double> cuts_;
 };
@@ -52,7 +52,7 @@ class ScheduledKernel final : public Kernel {
   std::size_t workspace_bytes() const override {
     return list_bytes_ + scheduler_.workspace_bytes();
   }
-  Division division() const override { return scheduler_.division(); }
+  WorkEstimate estimate() const override { return scheduler_.estimate(); }
 
   void run(const KernelArguments& arguments) const override {
     scheduler_.run(Products(problem_, arguments), arguments.workspace + list_bytes_);

@@ -46,7 +46,7 @@ class ProgramKernel final : public Kernel {
 
   std::size_t workspace_bytes() const override { return team_.workspace_bytes(); }
 
-  Division division() const override { return team_.division(); }
+  WorkEstimate estimate() const override { return team_.estimate(); }
 
   void run(const KernelArguments& arguments) const override {
     team_.share(arguments.workspace, [&](std::int64_t begin, std::int64_t end, std::byte* scratch) {
@@ -98,7 +98,7 @@ class CopyKernel final : public Kernel {
         team_(tiling_.block_count(),
               0.2 * static_cast<double>(tiling_.block_count() * tiling_.full_block().count)) {}
 
-  Division division() const override { return team_.division(); }
+  WorkEstimate estimate() const override { return team_.estimate(); }
 
   void run(const KernelArguments& arguments) const override {
     team_.share(nullptr, [&](std::int64_t begin, std::int64_t end, std::byte* /*scratch*/) {

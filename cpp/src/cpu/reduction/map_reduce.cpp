@@ -48,9 +48,9 @@ class StagedKernel final : public Kernel {
     return term_bytes_ + std::max(map_ ? map_->workspace_bytes() : 0, reduce_->workspace_bytes());
   }
 
-  Division division() const override {
-    const Division last = reduce_->division();
-    const Division first = map_ ? map_->division() : last;
+  WorkEstimate estimate() const override {
+    const WorkEstimate last = reduce_->estimate();
+    const WorkEstimate first = map_ ? map_->estimate() : last;
     return {std::min(first.pieces, last.pieces), last.nanoseconds + (map_ ? first.nanoseconds : 0)};
   }
 

@@ -104,7 +104,7 @@ class ReduceKernel final : public Kernel {
     return team_.workspace_bytes() + (parts_ == 1 ? 0 : groups_ * parts_ * group_bytes_);
   }
 
-  Division division() const override { return team_.division(); }
+  WorkEstimate estimate() const override { return team_.estimate(); }
 
   void run(const KernelArguments& arguments) const override {
     std::byte* partials = arguments.workspace + team_.workspace_bytes();

@@ -16,7 +16,7 @@ class IotaKernel final : public Kernel {
   explicit IotaKernel(const Iota& spec)
       : spec_(spec), team_(spec.length, 0.5 * static_cast<double>(spec.length)) {}
 
-  Division division() const override { return team_.division(); }
+  WorkEstimate estimate() const override { return team_.estimate(); }
 
   void run(const KernelArguments& arguments) const override {
     team_.share(nullptr, [&](std::int64_t begin, std::int64_t end, std::byte* /*scratch*/) {

@@ -18,7 +18,7 @@ class RandomBitsKernel final : public Kernel {
         pairs_((spec.count + 1) / 2),
         team_(keys_.size() * pairs_, 2 * static_cast<double>(keys_.size() * pairs_)) {}
 
-  Division division() const override { return team_.division(); }
+  WorkEstimate estimate() const override { return team_.estimate(); }
 
   void run(const KernelArguments& arguments) const override {
     team_.share(nullptr, [&](std::int64_t begin, std::int64_t end, std::byte* /*scratch*/) {

@@ -107,10 +107,9 @@ Array dequantized(Arrays operands, const Dequantize& spec) {
 
 namespace plait {
 
-using namespace quantization;
-
 Array dequantize(const QuantizedArray& weights, std::optional<Dtype> dtype,
                  const std::optional<Array>& global_scale) {
+  using namespace quantization;
   auto [format, operands, shape] = Checked("dequantize", weights);
   const Dtype stored =
       format.scale == ScaleCode::Float ? common_dtype(part_of(operands, 1)) : Dtype::BFloat16;
@@ -133,12 +132,13 @@ Array fake_quantize(const Array& x, Quantization format, const std::optional<Arr
 }
 
 Array quantized_matmul(const Array& x, const QuantizedArray& weights, bool transpose) {
-  return matmul(x, right_operand("quantized_matmul", x, weights, transpose));
+  return matmul(x, quantization::right_operand("quantized_matmul", x, weights, transpose));
 }
 
 Array gather_qmm(const Array& x, const QuantizedArray& weights,
                  const std::optional<Array>& lhs_indices, const std::optional<Array>& rhs_indices,
                  bool transpose, bool sorted_indices, const std::optional<Array>& global_scale) {
+  using namespace quantization;
   const auto product_of = [&](const Array& left) {
     return gather_mm(left, right_operand("gather_qmm", left, weights, transpose), lhs_indices,
                      rhs_indices, sorted_indices);
