@@ -179,3 +179,15 @@ def test_a_terminal_gets_a_progress_bar_and_the_load_as_bars():
     assert process.returncode == 0
     assert "━" in screen.decode()
     assert re.search("layer  1  [ ▁-█]{4}  ", screen.decode())
+
+
+@pytest.mark.parametrize("held_out", [0, 2])
+def test_eval_says_when_it_measures_the_training_examples(held_out):
+    for name, first in ("seen", 0), ("unseen", 6):
+        rows = [f"{n}?,it is {n}" for n in range(first, first + 6)]
+        Path(f"{name}.csv").write_text("\n".join(["question,answer", *rows]))
+    plait(f"train --model model --data seen.csv --steps 1 --validation-examples {held_out} --out a")
+    assert (
+        f"trained on {6 - held_out} of these 6" in plait("eval --adapter a --data seen.csv").errors
+    )
+    assert "trained on" not in plait("eval --adapter a --data unseen.csv").errors

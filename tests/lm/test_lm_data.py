@@ -190,9 +190,9 @@ def test_held_out_examples_are_not_trained_on():
     assert sorted(training + validation) == list(range(50))
 
 
-def test_the_built_in_text_has_no_topic_twice():
-    texts = [record.text for record in built_in_text()]
-    assert len(set(texts)) == len(texts) > 30
+def test_the_built_in_text_has_no_paragraph_twice():
+    paragraphs = [part for record in built_in_text() for part in record.text.split("\n\n")]
+    assert len(set(paragraphs)) == len(paragraphs) > 1000
 
 
 def test_the_built_in_text_is_prose():

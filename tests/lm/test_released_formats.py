@@ -184,6 +184,30 @@ def test_trained_biases_are_exported(copy_of_bfloat16):
     assert_last_logits(lm.load("exported")[0], RECORDED["runs"]["biases-float32"]["trained_logits"])
 
 
+def test_trained_biases_are_saved_again_and_trained_further(copy_of_bfloat16):
+    plait("train --resume --out biases-float32")
+    model, _ = lm.load(adapter="biases-float32")
+    base = json.loads(Path("biases-float32/adapter_config.json").read_text())
+    lm.save_adapter(model, "again", base=base["base_model_name_or_path"])
+    before, again = (
+        load_file(f"{x}/adapter_model.safetensors") for x in ("biases-float32", "again")
+    )
+    assert again.keys() == before.keys()
+    assert all(np.array_equal(again[key], before[key]) for key in before)
+
+    Path("more.txt").write_text("Some more text to learn. " * 20)
+    flags = "--init-adapter biases-float32 --data more.txt --sequence-length 16 --steps 4"
+    plait(f"train {flags} --out whole")
+    plait(f"train {flags} --out parts", stop_at=2)
+    plait("train --resume --out parts")
+    whole, parts = (load_file(f"{x}/adapter_model.safetensors") for x in ("whole", "parts"))
+    assert whole.keys() == before.keys()
+    for key in before:
+        assert np.array_equal(whole[key], parts[key]) and not np.array_equal(
+            whole[key], before[key]
+        )
+
+
 @pytest.mark.parametrize("name", ["weights.norm.weight", "optimizer.norm.weight.m"])
 def test_a_stored_array_that_the_run_would_not_use_is_refused(name, copy_of_bfloat16):
     folder = Path("plain-bfloat16/checkpoint-3")

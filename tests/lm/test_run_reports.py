@@ -44,7 +44,7 @@ def test_a_run_that_blows_up_leaves_the_earlier_result():
     before = contents("run")
     outcome = plait(f"{TRAIN} --full --steps 5 --out run --overwrite --learning-rate 5", 1)
     assert np.isfinite(outcome.losses).all()
-    assert "blown up" in outcome.errors
+    assert "has diverged" in outcome.errors
     assert contents("run") == before
 
 
@@ -57,7 +57,7 @@ def test_a_blown_up_run_that_is_stopped_saves_nothing():
             return run.step == 2
 
     options = {"full": True, "steps": 9, "learning_rate": 5, "out": "run", "overwrite": True}
-    with pytest.raises(lm.TrainingError, match=r"blown up.*nothing was saved"):
+    with pytest.raises(lm.TrainingError, match=r"has diverged.*nothing was saved"):
         lm.train("model", "data.jsonl", callbacks=[Stopping()], **options)
     assert contents("run") == before
 

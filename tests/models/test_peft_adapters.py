@@ -5,7 +5,7 @@ import json
 import peft
 import pytest
 import torch
-from lm_families import MIXTURES
+from lm_families import FAMILIES, MIXTURES
 from safetensors.torch import load_file, save_file
 from transformers_models import assert_close, load_reference, logits_of, save_reference
 
@@ -75,6 +75,7 @@ def test_a_copy_of_the_router_is_used(tmp_path):
     ("name", "options"),
     [
         *((name, {"target_parameters": EXPERTS}) for name in [*MIXTURES, "gpt_oss-2"]),
+        *((name, {}) for name in FAMILIES if name not in MIXTURES),
         ("mixtral", {"target_parameters": EXPERTS[:1], "use_rslora": True}),
         ("llama", {"target_modules": "all-linear", "layers_pattern": None, "use_rslora": True}),
         ("llama", {"target_modules": ["q_proj", "up_proj"], "layers_to_transform": [1]}),
@@ -118,10 +119,13 @@ def test_experts_are_read_as_peft_had_them_before_0_19(tmp_path, name, width, ta
 @pytest.mark.parametrize(
     ("name", "message"), [("dora", "is a DoRA"), ("copy of the head", "replaces lm_head.weight")]
 )
-def test_only_a_plain_lora_is_trained_further(tmp_path, name, message):
+def test_only_a_plain_lora_is_trained_further_or_saved(tmp_path, name, message):
     tune(save_reference(tmp_path, "llama"), tmp_path / "adapter", **OPTIONS[name])
     with pytest.raises(lm.InputError, match=f"{message}; merge it with plait export"):
         Adapter(tmp_path / "adapter").apply(lm.load(tmp_path)[0], to_train=True)
+    model, _ = lm.load(tmp_path, adapter=tmp_path / "adapter")
+    with pytest.raises(lm.InputError, match=f"{message}; merge it with plait export"):
+        lm.save_adapter(model, tmp_path / "again", base=tmp_path)
 
 
 def test_a_stored_head_that_differs_from_the_tied_embedding_is_used_and_exported(tmp_path):

@@ -41,7 +41,7 @@ ROPES = {
 MODELS = {
     "mixtral": ("mixtral", EXPERTS),
     "window": ("mixtral", {**EXPERTS, "sliding_window": 5, "head_dim": 8}),
-    "granite": (
+    "granitemoe": (
         "granitemoe",
         {
             **EXPERTS,
@@ -110,7 +110,7 @@ def test_logits_and_gradients_match(tmp_path, name):
         assert_close(ours[key], gradient, key)
 
 
-@pytest.mark.parametrize("name", ["mixtral", "granite"])
+@pytest.mark.parametrize("name", ["mixtral", "granitemoe"])
 @pytest.mark.parametrize("options", [{"save_original_format": False}, {"max_shard_size": "20KB"}])
 def test_every_way_of_saving_loads(tmp_path, name, options):
     reference = make_reference(name, tmp_path, **options)
@@ -135,8 +135,8 @@ def test_transformers_loads_a_model_trained_from_scratch(tmp_path):
         ("mixtral", ["attention"]),
         ("mixtral", ["attention", "experts", "router"]),
         ("mixtral", ["experts"]),
-        ("granite", ["attention", "experts", "router"]),
-        ("granite", ["router"]),
+        ("granitemoe", ["attention", "experts", "router"]),
+        ("granitemoe", ["router"]),
     ],
 )
 def test_peft_loads_our_adapters(tmp_path, name, targets):
@@ -157,8 +157,8 @@ def test_peft_loads_our_adapters(tmp_path, name, targets):
         ("llama", {"rank_pattern": {"q_proj": 2}, "alpha_pattern": {"v_proj": 1}}),
         ("mixtral", {"target_parameters": ["gate.weight", "gate_up_proj", "experts.down_proj"]}),
         ("mixtral", {"target_parameters": ["experts.gate_up_proj"]}),
-        ("granite", {"target_parameters": ["router.weight", "experts.down_proj"]}),
-        ("granite", {"target_parameters": ["router.weight"], "alpha_pattern": {"router": 1}}),
+        ("granitemoe", {"target_parameters": ["router.weight", "experts.down_proj"]}),
+        ("granitemoe", {"target_parameters": ["router.weight"], "alpha_pattern": {"router": 1}}),
         ("mixtral", {"target_parameters": ["gate.weight"], "rank_pattern": {"gate.weight": 2}}),
         ("llama", {"target_modules": ["q_proj", "lm_head"]}),
     ],

@@ -31,7 +31,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
         action="extend",
         metavar="FILE",
         help="JSON, CSV, Parquet or text files, a folder, or an id on Hugging Face (default: "
-        "Python's manual)",
+        "Python's documentation)",
     )
     add("--columns", metavar="MAP", help="the data's own names, as in prompt=NAME,completion=NAME")
     add("--preview", action="store_true", help="show some examples and the counts, and stop")

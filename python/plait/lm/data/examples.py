@@ -1,5 +1,7 @@
 """Tokenizes records into examples that fit a sequence length, marking the tokens to learn."""
 
+import struct
+import zlib
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -222,3 +224,13 @@ def _mark(
         tokens.append(token)
         learned.append(ends_learned[end])
     return tokens, learned
+
+
+def fingerprint(examples: list[Example]) -> int:
+    """The checksum that docs/reference/formats.md defines."""
+    total = 0
+    for example in examples:
+        count = len(example.tokens)
+        tokens = struct.pack(f"<{1 + count}I", count, *example.tokens)
+        total = zlib.crc32(tokens + example.learned, total)
+    return total

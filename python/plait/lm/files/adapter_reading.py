@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import plait.core as mx
+from plait import nn
 from plait.lm.errors import name_some
 from plait.lm.files.layer_changes import set_parameter, untie_head
 from plait.lm.files.tensors import Tensors, materialize
@@ -90,14 +91,27 @@ class AdapterReader(ABC):
             shapes["lm_head"] = whole[HEAD].shape
         pairs = self.read_projections(shapes, model.config)
         self.tensors.refuse_untaken()
-        if to_train:
-            self._check_is_plain([*whole, *[EMBEDDING] * (embedding is not None)], pairs)
+        biased = {
+            f"{path}.bias": layer
+            for path, layer in model.named_modules()
+            if isinstance(layer, nn.Linear | nn.QuantizedLinear) and f"{path}.bias" in whole
+        }
+        replaced = [path for path in whole if path not in biased]
+        beyond_lora = _beyond_lora(replaced + [EMBEDDING] * (embedding is not None), pairs)
+        if to_train and beyond_lora:
+            raise self.tensors.error(
+                f"only a plain LoRA can be trained further, and this one {beyond_lora}; merge it "
+                "with plait export, and train over the result"
+            )
         for path, value in whole.items():
             set_parameter(model, path, value)
         if embedding is not None:
             set_parameter(model, EMBEDDING, self._merged_embedding(model, embedding))
         layers = projections(model)
         install(model, {path: _adapt(model, layers[path], pair) for path, pair in pairs.items()})
+        for layer in biased.values():
+            layer.unfreeze(keys="bias")
+        model._beyond_lora = beyond_lora
 
     def _read_whole(self, model: Decoder) -> dict[str, mx.array]:
         """The parameters that the adapter replaces, in their own precision.
@@ -141,13 +155,12 @@ class AdapterReader(ABC):
         materialize(table)
         return table
 
-    def _check_is_plain(self, replaced: list[str], pairs: dict[str, LowRank]) -> None:
-        if replaced or any(pair.magnitudes is not None for pair in pairs.values()):
-            why = f"replaces {name_some(replaced)}" if replaced else "is a DoRA"
-            raise self.tensors.error(
-                f"only a plain LoRA can be trained further, and this one {why}; merge it with "
-                "plait export, and train over the result"
-            )
+
+def _beyond_lora(replaced: list[str], pairs: dict[str, LowRank]) -> str | None:
+    """What an adapter does that Plait can neither train nor save, if anything."""
+    if replaced:
+        return f"replaces {name_some(replaced)}"
+    return "is a DoRA" if any(pair.magnitudes is not None for pair in pairs.values()) else None
 
 
 def _adapt(model: Decoder, layer: Projection, pair: LowRank) -> LoRA:

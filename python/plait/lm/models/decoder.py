@@ -69,6 +69,9 @@ class Decoder(nn.Module):
     # False keeps the inputs of every product in `activation_dtype`.
     _mixed_precision = True
 
+    # What a loaded adapter does besides LoRA and biases, which `save_adapter` would lose.
+    _beyond_lora: str | None = None
+
     def __init__(self, config: Config) -> None:
         """:meta private:"""
         super().__init__()

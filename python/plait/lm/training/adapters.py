@@ -35,10 +35,15 @@ def save_adapter(model: Decoder, folder: PathLike, base: PathLike) -> None:
     """Saves the adapters of `model` as Plait and PEFT load them, whole or not at all.
 
     `base` is the id or the folder of the model under them. An adapter that Plait saved in `folder`
-    before is replaced.
+    before is replaced. The biases of linear layers are saved too, unless they are frozen.
     """
     if not _has_lora(model):
         raise InputError("this model has no adapter; add one with add_lora")
+    if model._beyond_lora:
+        raise InputError(
+            f"only a plain LoRA can be saved, and this one {model._beyond_lora}; merge it with "
+            "plait export, and add an adapter to the result"
+        )
     target = Path(os.path.expanduser(folder))
     if (target / "config.json").exists():
         raise InputError(f"{target} holds a model; choose another folder")

@@ -71,5 +71,5 @@ class DivergenceMonitor:
 
     def _error(self, loss: float) -> DivergedError:
         return DivergedError(
-            f"the loss on training examples has blown up, from {self._start:.4g} to {loss:.4g}"
+            f"the loss on training examples has diverged, from {self._start:.4g} to {loss:.4g}"
         )

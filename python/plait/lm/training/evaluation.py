@@ -6,8 +6,8 @@ from datetime import date
 from typing import Any
 
 import plait.core as mx
-from plait.lm.data.batches import Batcher
-from plait.lm.data.examples import Dataset, Example, make_dataset
+from plait.lm.data.batches import Batcher, hold_out
+from plait.lm.data.examples import Dataset, Example, fingerprint, make_dataset
 from plait.lm.data.formats import Columns, RecordParser
 from plait.lm.data.reading import read_records
 from plait.lm.data.records import DataWarnings, Record
@@ -17,6 +17,8 @@ from plait.lm.files import hub
 from plait.lm.files.loading import choose_base, load_base
 from plait.lm.files.output import MANIFEST
 from plait.lm.files.saved_run import result_or_checkpoint
+from plait.lm.messages import warn
+from plait.lm.models.config import count_or_zero
 from plait.lm.models.decoder import Decoder
 from plait.lm.storage.settings import Settings
 from plait.lm.text.tokenizer import Tokenizer
@@ -57,7 +59,8 @@ def evaluate(
 
     `model` is a loaded one, which needs its `tokenizer`, or is loaded with `adapter`, `revision`,
     `dtype` and `quantize` as `load` does. If `train` made it, `columns`, `raw` and
-    `sequence_length` are by default those of that run, so the loss is that of its validation.
+    `sequence_length` are by default those of that run, so its validation data gives its validation
+    loss.
 
     Raises:
         InputError: An option or a file cannot be used, or the loss is not finite.
@@ -87,6 +90,7 @@ def evaluate(
         today=_day_of(run),
     )
     dataset.warnings.log()
+    _warn_if_trained_on(dataset.examples, run)
     result = _measure(model, dataset, batch_size)
     if adapter is None:
         return result
@@ -133,6 +137,16 @@ def _options_of_run(result: PathLike, revision: str | None) -> Settings:
     source.fetch_small([], [MANIFEST])
     path = result_or_checkpoint(source.folder) / MANIFEST
     return Settings.read(path).section("examples") if path.exists() else Settings({}, "")
+
+
+def _warn_if_trained_on(examples: list[Example], run: Settings) -> None:
+    rest, _ = hold_out(examples, count_or_zero(run, "validation_count", 0, limit=2**31))
+    for trained in examples, rest:
+        if trained and fingerprint(trained) == run.get("training_crc32"):
+            return warn(
+                f"the run was trained on {len(trained):,} of these {len(examples):,} examples, so "
+                "this loss is too good; measure other data, or see its validation loss"
+            )
 
 
 def _day_of(run: Settings) -> date | None:

@@ -1,9 +1,7 @@
 """Makes the model and the examples that a recipe asks for."""
 
 import os
-import struct
 import tempfile
-import zlib
 from dataclasses import dataclass, replace
 from datetime import date
 from pathlib import Path
@@ -11,7 +9,7 @@ from pathlib import Path
 import plait.core as mx
 from plait.lm import parallel
 from plait.lm.data.batches import Batcher
-from plait.lm.data.examples import Example
+from plait.lm.data.examples import Example, fingerprint
 from plait.lm.data.records import Progress
 from plait.lm.errors import InputError
 from plait.lm.files.adapter import Adapter
@@ -59,8 +57,8 @@ class Job:
     def fingerprints(self) -> dict[str, int]:
         """The checksums that docs/reference/formats.md defines. It reads the whole model."""
         found = {} if self.base is None else self.base.fingerprints()
-        found["training"] = _fingerprint(self.training)
-        found["validation"] = _fingerprint(self.validation)
+        found["training"] = fingerprint(self.training)
+        found["validation"] = fingerprint(self.validation)
         return found
 
     def count_trained(self) -> int:
@@ -235,12 +233,3 @@ def _workload(
         training = replace(training, targets=recipe.lora_targets, rank=recipe.lora_rank)
     sharing = parallel.local_world_size(group), group.size() if shares_experts else 1
     return Workload(_dtype(recipe), quantization, training, *sharing)
-
-
-def _fingerprint(examples: list[Example]) -> int:
-    total = 0
-    for example in examples:
-        count = len(example.tokens)
-        tokens = struct.pack(f"<{1 + count}I", count, *example.tokens)
-        total = zlib.crc32(tokens + example.learned, total)
-    return total

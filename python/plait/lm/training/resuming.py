@@ -93,7 +93,7 @@ class Resumption:
         return model is not None and model == self.earlier["model"] and hub.is_id(model)
 
     def check_inputs(self, recipe: Recipe, fingerprints: dict[str, int]) -> None:
-        data = ", ".join(recipe.data or ["Python's manual"])
+        data = ", ".join(recipe.data or ["the built-in text (use the same release of Python)"])
         changed = [
             _FINGERPRINTED[name].format(model=recipe.model, data=data)
             for name, value in fingerprints.items()

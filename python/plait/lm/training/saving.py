@@ -210,6 +210,8 @@ class Saver:
             base["base"] = self._job.base_record.record()
         examples = {name: getattr(recipe, name) for name in ("columns", "raw", "sequence_length")}
         examples["date"] = self._job.today.isoformat()
+        examples["training_crc32"] = self._fingerprints["training"]
+        examples["validation_count"] = len(self._job.validation)
         write_manifest(draft, {"method": recipe.method, **base, "examples": examples, **details})
 
 

@@ -2,6 +2,7 @@
 
 import importlib
 import re
+import sys
 import sysconfig
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -61,7 +62,8 @@ def built_in_text(as_first_release: bool = False) -> list[Record]:
     if not as_first_release:
         # The reference alone is so short that the model would learn it by heart.
         for path in sorted(Path(sysconfig.get_path("stdlib")).glob("[a-z]*.py")):
-            sources[path.name] = "\n\n".join(_DOCSTRING.findall(path.read_text("utf-8")))
+            if path.stem in sys.stdlib_module_names:
+                sources[path.name] = "\n\n".join(_DOCSTRING.findall(path.read_text("utf-8")))
     # Each paragraph is kept only once, or the validation set would be part of the training set.
     seen: set[str] = set()
     records: list[Record] = []
@@ -80,7 +82,8 @@ def _prose(text: str) -> list[str]:
     A small model would learn little else than the underlines of headings and the rules of tables.
     """
     lines = (" ".join(part.split()) for part in text.split("\n\n"))
-    return [re.sub('[*"]', "", line) for line in lines if _SENTENCES.fullmatch(line)]
+    plain = (re.sub('[*"]', "", line) for line in lines if _SENTENCES.fullmatch(line))
+    return list(dict.fromkeys(plain))
 
 
 def new_checkpoint(records: Iterable[Record], sequence_length: int, folder: Path) -> Checkpoint:

@@ -9,7 +9,7 @@ import pkgutil
 from dataclasses import replace
 
 from plait.lm.errors import describe
-from plait.lm.models.config import Config
+from plait.lm.models.config import Config, layer_count
 from plait.lm.models.quantization_config import read_quantization_config
 from plait.lm.storage.settings import Settings
 
@@ -70,5 +70,7 @@ def refuse_unread_options(settings: Settings) -> None:
             raise settings.error(
                 "auto_map names code that comes with the model, which is never run"
             )
+        if key == "layer_types" and settings.get(key) != ["full_attention"] * layer_count(settings):
+            raise settings.unsupported(key)
         if key.lower() in _FOREIGN_OPTIONS:
             raise settings.unsupported(key)
