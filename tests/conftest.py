@@ -1,6 +1,7 @@
 """What all the Python tests share."""
 
 import os
+import re
 import subprocess
 import sys
 import textwrap
@@ -19,15 +20,30 @@ if not mx.metal.is_available() and os.environ.get("PLAIT_DEVICE") != "gpu":
     collect_ignore = ["gpu"]
 
 
+def pytest_addoption(parser):
+    parser.addoption("--family", help="run only the tests of this row of lm_families.FAMILIES")
+
+
 def pytest_configure(config):
     config.addinivalue_line("markers", "no_real_gpu: needs a GPU that is absent or emulated")
 
 
+def is_of_family(item, family):
+    values = item.callspec.params.values() if hasattr(item, "callspec") else ()
+    return any(re.fullmatch(rf"{family}(-\d+)?", x) for x in values if isinstance(x, str))
+
+
 def pytest_collection_modifyitems(config, items):
-    if sys.platform == "darwin" and mx.metal.is_available():
-        impossible = [item for item in items if item.get_closest_marker("no_real_gpu")]
-        config.hook.pytest_deselected(items=impossible)
-        items[:] = [item for item in items if item not in impossible]
+    has_real_gpu = sys.platform == "darwin" and mx.metal.is_available()
+    family = config.getoption("--family")
+
+    def is_wanted(item):
+        if has_real_gpu and item.get_closest_marker("no_real_gpu"):
+            return False
+        return family is None or is_of_family(item, family)
+
+    config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
+    items[:] = filter(is_wanted, items)
 
 
 @pytest.fixture(autouse=True)

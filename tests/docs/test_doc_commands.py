@@ -65,7 +65,12 @@ def test_ci_runs_the_checks_that_contributors_are_told_of():
     assert set(re.findall(r"`make ([\w-]+)`", " ".join(rows))) - set(targets_of_ci()) == set()
 
 
-@pytest.mark.parametrize("place", SHARES)
-def test_the_commands_succeed(place, tmp_path):
-    steps = [step for command in SHARES[place] for step in as_steps_beyond_ci(command)]
-    assert_prints(place, run_in_shell(steps, furnish(tmp_path)))
+@pytest.mark.parametrize("page", sorted({place.rpartition(":")[0] for place in SHARES}))
+def test_the_commands_succeed_in_turn(page, tmp_path):
+    folder = furnish(tmp_path)
+    for place in (place for place in SHARES if place.startswith(f"{page}:")):
+        steps = [step for command in SHARES[place] for step in as_steps_beyond_ci(command)]
+        printed = run_in_shell(steps, folder)
+        # After `pip install`, only another test's commands may be left to print anything.
+        if not all(re.match(SETUP, step) for step in steps):
+            assert_prints(place, printed)
