@@ -16,7 +16,7 @@ namespace {
 /// A packed column block and the source of the next take about half of an L2 cache of 512 KiB.
 constexpr std::int64_t column_block_bytes = 136 * 1024;
 
-/// Up to this many columns, a float32 left operand is read too few times to repay packing it.
+/// Up to this many columns, a float32 left operand is read too few times to repay copying it.
 constexpr std::int64_t most_columns_in_place = 256;
 
 /// The length of the equal blocks, no longer than `limit`, that cover `extent`.
@@ -126,9 +126,7 @@ class BlockedGemm final : public Gemm {
   BlockedGemm(const Microkernel& kernel, const Product& largest)
       : kernel_(kernel),
         gemv_(largest, kernel.blocking.gemv_rows),
-        is_only_gemv_(gemv_.takes(largest)),
-        packs_left_(kernel.left->line_unit() > 1 || (largest.left.dtype == Dtype::Float32 &&
-                                                     largest.columns > most_columns_in_place)) {
+        is_only_gemv_(gemv_.takes(largest)) {
     GemmOperand left = operand_of(largest, Side::Left);
     GemmOperand right = operand_of(largest, Side::Right);
     left.depth = right.depth = std::min(largest.depth, deepest_block(largest));
@@ -152,6 +150,12 @@ class BlockedGemm final : public Gemm {
                                                              : shared_blocks(product, side).bytes();
   }
 
+  std::int64_t copied_bytes(const Product& piece) const override {
+    const bool is_copied = piece.depth > 0 && !gemv_.takes(piece) && repays_copy(piece) &&
+                           is_read_in_place(operand_of(piece, Side::Left), Side::Left);
+    return is_copied ? shared_blocks(piece, Side::Left).bytes() : 0;
+  }
+
   void pack(const Product& product, Side side, Range lines, std::byte* shared) const override {
     shared_blocks(product, side).write_shared(lines, shared);
   }
@@ -162,7 +166,8 @@ class BlockedGemm final : public Gemm {
     const BlockedPiece blocked = blocked_piece(piece);
     const auto read = [&](Side side, Range lines, std::int64_t step) {
       const BlockedOperand& blocks = side == Side::Left ? blocked.left : blocked.right;
-      if (is_read_in_place(blocks.block_at(lines, step), side))
+      const bool is_copied = side == Side::Left && repays_copy(piece);
+      if (!is_copied && is_read_in_place(blocks.block_at(lines, step), side))
         return blocks.read(lines, step, nullptr);
       return blocks.read(lines, step, side == Side::Left ? scratch : scratch + left_bytes_);
     };
@@ -220,10 +225,17 @@ class BlockedGemm final : public Gemm {
             terms_of(product.right.dtype)};
   }
 
-  /// A left operand is read once for each column block. In place, the rows of a tile often fall in
-  /// one set of the L1 cache, so it is packed if a tile has many rows or there are many columns.
+  /// A left operand is read once for each column block. If its tiles have many rows it is packed
+  /// anyway, since in place those rows would often fall in one set of the cache.
   bool is_read_in_place(const GemmOperand& operand, Side side) const {
-    return (side == Side::Right || !packs_left_) && packer_of(side).is_packed_already(operand);
+    const Packer& packer = packer_of(side);
+    return (side == Side::Right || packer.line_unit() == 1) && packer.is_packed_already(operand);
+  }
+
+  /// The same conflicts slow a wide piece of float32 by a tenth, in a cache of eight ways. So it
+  /// copies each block into its own scratch, which unlike sharing takes no more memory.
+  static bool repays_copy(const Product& piece) {
+    return piece.left.dtype == Dtype::Float32 && piece.columns > most_columns_in_place;
   }
 
   std::int64_t deepest_block(const Product& product) const {
@@ -283,7 +295,6 @@ class BlockedGemm final : public Gemm {
   const Microkernel& kernel_;
   Gemv gemv_;
   bool is_only_gemv_;
-  bool packs_left_;
   std::int64_t left_bytes_;
   std::int64_t right_bytes_;
   std::int64_t sum_bytes_;

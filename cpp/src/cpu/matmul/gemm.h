@@ -49,6 +49,8 @@ class Gemm {
   /// The size of an operand that is packed once for all threads, in whole cache lines. Zero if
   /// sharing it would save no work.
   virtual std::int64_t packed_bytes(const Product& /*product*/, Side /*side*/) const { return 0; }
+  /// What a piece copies of a left operand that needs no packing, for the cache's sake.
+  virtual std::int64_t copied_bytes(const Product& /*piece*/) const { return 0; }
   /// Packs some lines of such an operand. They start at a multiple of `lines_packed_together`.
   virtual void pack(const Product& /*product*/, Side /*side*/, Range /*lines*/,
                     std::byte* /*shared*/) const {}

@@ -241,6 +241,8 @@ void Scheduler::share_left(const Product& typical, std::int64_t count) {
   shared_size_.row_blocks = 2 * shared;
   shared_size_.left_bytes = whole_cache_lines(shared * (row_block_bytes + row_block_bytes / 4));
   estimate_.packed_bytes = (shared + (row_blocks - shared) * pieces) * row_block_bytes;
+  estimate_.packed_bytes +=
+      row_blocks * pieces * gemm_->copied_bytes(first_row_block(typical, grid));
 }
 
 std::size_t Scheduler::workspace_bytes() const {
