@@ -33,12 +33,20 @@ def code() -> list[str]:
     return [source[source.index("def ", len(source) // 2) :] for source in sources]
 
 
+def _force_mixed_precision() -> None:
+    """It costs the same accuracy on any processor, but is a default only where it is faster."""
+    import plait.core as mx
+
+    mx._has_fast_bfloat16_products = lambda: True
+
+
 def measure(dtype: str, bits: int | None) -> tuple[float, float, float]:
     """The weights' megabytes, and the perplexity of the first tokens of each kind of text."""
     import plait.core as mx
     from plait import lm, nn
     from plait.utils import tree_flatten
 
+    _force_mixed_precision()
     model, tokenizer = lm.load(MODEL, getattr(mx, dtype), bits)
 
     def perplexity(texts: list[str]) -> float:
@@ -56,6 +64,7 @@ def tuned_loss(dtype: str) -> float:
     """The validation loss after a LoRA run on the built-in text."""
     from plait import lm
 
+    _force_mixed_precision()
     with tempfile.TemporaryDirectory() as out:
         return lm.train(MODEL, dtype=dtype, steps=_STEPS, out=out).validation_losses[_STEPS]
 
