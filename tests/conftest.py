@@ -30,7 +30,7 @@ def pytest_configure(config):
 
 def is_of_family(item, family):
     values = item.callspec.params.values() if hasattr(item, "callspec") else ()
-    return any(re.fullmatch(rf"{family}(-\d+)?", x) for x in values if isinstance(x, str))
+    return any(re.fullmatch(rf"{family}(-.+)?", x) for x in values if isinstance(x, str))
 
 
 def pytest_collection_modifyitems(config, items):

@@ -4,13 +4,22 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from lm_families import FAMILIES, all_targets, family_config, parse, random_batch, write_family
+from lm_families import (
+    FAMILIES,
+    MIXTURES,
+    all_targets,
+    family_config,
+    parse,
+    random_batch,
+    write_family,
+)
 
 import plait.core as mx
 from plait import lm
 from plait.lm.models.cache import CacheView
 from plait.lm.models.families import MODEL_TYPES
 from plait.lm.models.lora import add_lora
+from plait.lm.models.sizes import parameter_shapes
 from plait.lm.training.trainer import Trainer
 from plait.utils import tree_flatten
 
@@ -34,6 +43,13 @@ def assert_close(actual, expected):
 
 def test_every_family_has_a_row_of_tests():
     assert {*FAMILIES, "qwen3_5_moe"} == set(MODEL_TYPES)
+
+
+@pytest.mark.parametrize("name", MIXTURES)
+def test_a_layout_renames_only_parameters_that_the_mixture_has(name):
+    config = parse(family_config(name))
+    own = {path.partition(".mlp.")[2] for path in parameter_shapes(config)}
+    assert {key for layout in config.layouts for key in layout.mixture} <= own
 
 
 def test_an_unknown_architecture_is_told_the_known_ones_and_another_way():

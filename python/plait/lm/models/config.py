@@ -188,6 +188,11 @@ def count_or_null(
     return None if key in settings.values else default
 
 
+def true_if_absent(settings: Settings, key: str) -> bool:
+    """Transformers reads null as false."""
+    return settings.flag(key, key not in settings.values)
+
+
 def layer_types(
     settings: Settings, mixers: Mapping[str, MixerSpec], default: Sequence[str]
 ) -> list[MixerSpec]:

@@ -14,12 +14,13 @@ from plait.lm.models.config import (
     count_or_zero,
     layer_count,
     read_decoder,
+    true_if_absent,
     width,
 )
 from plait.lm.models.layouts import usual_layouts
 from plait.lm.models.parts.feed_forward import MixtureSpec, read_dense, read_experts
 from plait.lm.models.parts.latent_attention import LatentAttentionSpec
-from plait.lm.models.parts.routers import SigmoidRouter
+from plait.lm.models.parts.routers import read_router
 from plait.lm.models.rope import Rope, read_rope
 from plait.lm.storage.settings import Settings
 
@@ -36,7 +37,7 @@ def read(settings: Settings) -> Config:
         nope_dim=settings.count("qk_nope_head_dim", 128, limit=MAX_HEAD_DIM),
         rope_dim=settings.count("qk_rope_head_dim", 64, limit=MAX_HEAD_DIM),
         value_dim=settings.count("v_head_dim", 128, limit=MAX_HEAD_DIM),
-        interleaved=_true_if_absent(settings, "rope_interleave"),
+        interleaved=true_if_absent(settings, "rope_interleave"),
         bias=settings.flag("attention_bias"),
         dropout=settings.fraction("attention_dropout"),
     )
@@ -45,28 +46,6 @@ def read(settings: Settings) -> Config:
     mixture = MixtureSpec(experts, top_k, width(settings, "moe_intermediate_size", 2048), router)
     rope = read_rope(settings, attention.rope_dim, context=4096)
     return read_layers(settings, attention, mixture, rope, dense_layers=3, eps=1e-6)
-
-
-def read_router(
-    settings: Settings, experts: int, top_k: int, *, scale: float, groups: int, kept_groups: int
-) -> SigmoidRouter:
-    """The keywords stand in for absent keys."""
-    settings.choice("scoring_func", ["sigmoid"], "sigmoid")
-    settings.choice("topk_method", ["noaux_tc"], "noaux_tc")
-    groups = count_or_null(settings, "n_group", groups) or 1
-    kept_groups = settings.count("topk_group", min(kept_groups, groups), limit=groups)
-    size = experts // groups
-    if experts % groups or (kept_groups < groups and size < 2):
-        raise settings.error(
-            f"n_group ({groups}) must cut the {experts} experts into equal groups of two or more"
-        )
-    if top_k > kept_groups * size:
-        raise settings.error(
-            f"num_experts_per_tok is {top_k}, but topk_group leaves {kept_groups * size} experts"
-        )
-    normalized = _true_if_absent(settings, "norm_topk_prob")
-    scale = settings.number("routed_scaling_factor", scale)
-    return SigmoidRouter(normalized, scale, groups, kept_groups)
 
 
 def read_layers(
@@ -103,8 +82,3 @@ def read_layers(
         layouts=usual_layouts("e_score_correction_bias"),
         unused_tensors=tuple(unused),
     )
-
-
-def _true_if_absent(settings: Settings, key: str) -> bool:
-    """Transformers reads null as false."""
-    return settings.flag(key, key not in settings.values)

@@ -1,9 +1,10 @@
-"""GLM-4.5 and later: DeepSeek-V3's experts, and attention in which half of each head turns."""
+"""GLM-4.5 and later: DeepSeek-V3's experts, and attention with RoPE on half of each head."""
 
 from plait.lm.models.config import Config, width
-from plait.lm.models.families.deepseek_v3 import read_layers, read_router
+from plait.lm.models.families.deepseek_v3 import read_layers
 from plait.lm.models.parts.attention import read_attention
 from plait.lm.models.parts.feed_forward import MixtureSpec, read_experts
+from plait.lm.models.parts.routers import read_router
 from plait.lm.models.rope import read_rope
 from plait.lm.storage.settings import Settings
 

@@ -49,7 +49,9 @@ def read_dense(settings: Settings, *, bias: bool = False) -> DenseSpec:
     return DenseSpec(width(settings, "intermediate_size"), bias)
 
 
-def read_experts(settings: Settings, key: str, experts: int, top_k: int) -> tuple[int, int]:
+def read_experts(
+    settings: Settings, key: str, experts: int | None, top_k: int | None
+) -> tuple[int, int]:
     """How many experts there are, and how many a token takes. The numbers are the defaults."""
     # Transformers 5 takes this name in place of any family's own, and saves some under it.
     aliases = [name for name in (key, "num_local_experts", "num_experts") if name in settings]
@@ -57,7 +59,9 @@ def read_experts(settings: Settings, key: str, experts: int, top_k: int) -> tupl
         if settings.get(alias) != settings.get(aliases[0]):
             raise settings.error(f"{aliases[0]} and {alias} disagree; keep one of them")
     experts = settings.count(aliases[0] if aliases else key, experts, limit=MAX_EXPERTS)
-    return experts, settings.count("num_experts_per_tok", min(top_k, experts), limit=experts)
+    return experts, settings.count(
+        "num_experts_per_tok", top_k and min(top_k, experts), limit=experts
+    )
 
 
 class FeedForward(nn.Module):

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 
 import plait.core as mx
+from plait.lm.models.config import count_or_null, true_if_absent
+from plait.lm.storage.settings import Settings
 from plait.nn.layers.moe import top_indices
 
 
@@ -57,6 +59,28 @@ class SigmoidRouter:
         best = top_indices(mx.topk(grouped, 2, axis=-1).sum(axis=-1), self.kept_groups)
         is_kept = (best[:, :, None] == mx.arange(self.groups, dtype=best.dtype)).any(axis=1)
         return mx.where(is_kept[:, :, None], grouped, -float("inf")).reshape(choice_scores.shape)
+
+
+def read_router(
+    settings: Settings, experts: int, top_k: int, *, scale: float, groups: int, kept_groups: int
+) -> SigmoidRouter:
+    """The keywords stand in for absent keys."""
+    settings.choice("scoring_func", ["sigmoid"], "sigmoid")
+    settings.choice("topk_method", ["noaux_tc"], "noaux_tc")
+    groups = count_or_null(settings, "n_group", groups) or 1
+    kept_groups = settings.count("topk_group", min(kept_groups, groups), limit=groups)
+    size = experts // groups
+    if experts % groups or (kept_groups < groups and size < 2):
+        raise settings.error(
+            f"n_group ({groups}) must cut the {experts} experts into equal groups of two or more"
+        )
+    if top_k > kept_groups * size:
+        raise settings.error(
+            f"num_experts_per_tok is {top_k}, but topk_group leaves {kept_groups * size} experts"
+        )
+    normalized = true_if_absent(settings, "norm_topk_prob")
+    scale = settings.number("routed_scaling_factor", scale)
+    return SigmoidRouter(normalized, scale, groups, kept_groups)
 
 
 def _normalize(scores: mx.array) -> mx.array:
