@@ -296,13 +296,15 @@ def test_interrupt_stops_an_endless_loop_and_keeps_the_state(run_python):
 
         compiled = mx.compile(spin, inputs=state, outputs=state)
         compiled(mx.array(0.0))
+        mx.eval(state)  # Or the signal could come while a GPU's shaders compile, before the loop.
+        compiled(mx.array(0.0))
         compiled(mx.array(9.0))
         threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
         try:
             mx.eval(state)
             raise SystemExit("the loop ended")
         except KeyboardInterrupt:
-            assert state[0].item() == 2
+            assert state[0].item() == 3
     """)
 
 
