@@ -12,7 +12,8 @@ include(GNUInstallDirs)
 
 set(package_folder "${CMAKE_INSTALL_LIBDIR}/cmake/Plait")
 set(version_file "${CMAKE_CURRENT_BINARY_DIR}/cmake/PlaitConfigVersion.cmake")
-write_basic_package_version_file("${version_file}" COMPATIBILITY SameMinorVersion)
+# Source that built with a release builds with every later one.
+write_basic_package_version_file("${version_file}" COMPATIBILITY AnyNewerVersion)
 
 function(plait_install target kind is_default)
   set(component COMPONENT ${kind})

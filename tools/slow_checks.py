@@ -50,6 +50,7 @@ RULES = [
     ("tests/support/with_asan.sh", [MEMORY]),
     ("tools/check_exports.py tools/includes.py", [INSTALL]),
     ("tools/build_dist.sh LICENSE", [WHEEL]),
+    ("cmake/Install.cmake", [MACOS, INSTALL, WHEEL]),
     ("tools/cross_linux.cmake", [CROSS]),
     # The tests of models run code from these pages.
     ("README.md docs/*/*mlx.md docs/reference/models.md", [MODELS]),
