@@ -49,3 +49,11 @@ def test_every_kernel_has_enough_pieces_and_packs_no_more(work, bits):
     assert sum(one.seconds for one in many) > 48 * in_parallel
     for before, after in zip(few, many, strict=True):
         assert after.packed_bytes <= 1.1 * before.packed_bytes, after.operands
+
+
+@pytest.mark.parametrize("rows", [40, 131])
+def test_few_rows_on_few_threads_need_no_shared_copy_of_the_weights(rows):
+    product = mx.compile(lambda x, weights: x @ weights.T)
+    weights = mx.ones((1001, 1024))
+    product(mx.ones((rows, 1024)), weights)
+    assert mx.explain(product, threads=2).peak_bytes < weights.nbytes

@@ -58,12 +58,13 @@ class BlockedOperand {
     }
   }
 
-  /// With no `scratch`, the operand must be packed already.
-  PackedOperand read(Range lines, std::int64_t step, std::byte* scratch) const {
+  /// Packs the block into `scratch`, unless it is shared or `can_stay` where it lies.
+  PackedOperand read(Range lines, std::int64_t step, bool can_stay, std::byte* scratch) const {
     const GemmOperand block = block_at(lines, step);
     if (shared_.data != nullptr)
       return packer_.view(block, shared_.data + offset_of(block, lines, step));
-    return scratch == nullptr ? in_place(block) : packer_.pack(block, scratch);
+    return can_stay && packer_.is_packed_already(block) ? in_place(block)
+                                                        : packer_.pack(block, scratch);
   }
 
   /// The memory that `read` will need.
@@ -164,13 +165,7 @@ class BlockedGemm final : public Gemm {
     if (gemv_.takes(piece)) return gemv_.multiply(piece, reinterpret_cast<float*>(scratch));
     const MicrokernelScope scope(&kernel_);
     const BlockedPiece blocked = blocked_piece(piece);
-    const auto read = [&](Side side, Range lines, std::int64_t step) {
-      const BlockedOperand& blocks = side == Side::Left ? blocked.left : blocked.right;
-      const bool is_copied = side == Side::Left && repays_copy(piece);
-      if (!is_copied && is_read_in_place(blocks.block_at(lines, step), side))
-        return blocks.read(lines, step, nullptr);
-      return blocks.read(lines, step, side == Side::Left ? scratch : scratch + left_bytes_);
-    };
+    const bool left_can_stay = can_stay(Side::Left) && !repays_copy(piece);
     const auto in_result = sums_in_result(piece, lanes_);
     const auto sums_from = [&](std::int64_t column) -> SumRows {
       if (in_result) return {in_result->data + column, in_result->stride};
@@ -182,13 +177,15 @@ class BlockedGemm final : public Gemm {
     const int group_size = piece.groups ? piece.groups->format.group_size : 0;
     for (std::int64_t step = 0; step < piece.depth; step += blocked.depth) {
       const std::int64_t depth = std::min(blocked.depth, piece.depth - step);
-      const PackedOperand left = read(Side::Left, {0, piece.rows}, step);
+      const PackedOperand left = blocked.left.read({0, piece.rows}, step, left_can_stay, scratch);
       for (std::int64_t column = 0; column < piece.columns; column += blocked.columns) {
         const Range column_block = blocked.column_block_at(column);
         const SumRows sums = sums_from(column);
+        const PackedOperand right =
+            blocked.right.read(column_block, step, can_stay(Side::Right), scratch + left_bytes_);
         kernel_.multiply({{piece.rows, column_block.size(), depth},
                           left,
-                          read(Side::Right, column_block, step),
+                          right,
                           sums,
                           step > 0,
                           group_size,
@@ -227,9 +224,10 @@ class BlockedGemm final : public Gemm {
 
   /// A left operand is read once for each column block. If its tiles have many rows it is packed
   /// anyway, since in place those rows would often fall in one set of the cache.
+  bool can_stay(Side side) const { return side == Side::Right || kernel_.left->line_unit() == 1; }
+
   bool is_read_in_place(const GemmOperand& operand, Side side) const {
-    const Packer& packer = packer_of(side);
-    return (side == Side::Right || packer.line_unit() == 1) && packer.is_packed_already(operand);
+    return can_stay(side) && packer_of(side).is_packed_already(operand);
   }
 
   /// The same conflicts slow a wide piece of float32 by a tenth, in a cache of eight ways. So it
@@ -268,16 +266,17 @@ class BlockedGemm final : public Gemm {
 
   BlockedPiece blocked_piece(const Piece& piece) const {
     const std::int64_t depth = block_depth(piece);
-    const BlockedOperand right(*kernel_.right, operand_of(piece, Side::Right), piece.shared_right,
-                               depth);
+    BlockedPiece blocked{
+        {*kernel_.left, operand_of(piece, Side::Left), piece.shared_left, depth},
+        {*kernel_.right, operand_of(piece, Side::Right), piece.shared_right, depth},
+        piece,
+        depth,
+        piece.columns};
     const std::int64_t unit = column_unit(piece);
-    const std::int64_t unit_bytes = kernel_.right->bytes(right.block_at({0, unit}, 0));
+    const std::int64_t unit_bytes = kernel_.right->bytes(blocked.right.block_at({0, unit}, 0));
     const std::int64_t limit = std::max<std::int64_t>(column_block_bytes / unit_bytes, 1) * unit;
-    return {{*kernel_.left, operand_of(piece, Side::Left), piece.shared_left, depth},
-            right,
-            piece,
-            depth,
-            even_block(piece.columns, limit, unit)};
+    blocked.columns = even_block(piece.columns, limit, unit);
+    return blocked;
   }
 
   /// What is read after the column block at (step, column).

@@ -22,13 +22,12 @@ struct GemmOperand {
 
   GemmOperand part(std::int64_t line, std::int64_t step, std::int64_t new_count,
                    std::int64_t new_depth) const {
-    if (!groups) return {matrix.from(line, step), new_count, new_depth, {}, group_size, terms};
-    return {groups->words_from(matrix, line, step),
-            new_count,
-            new_depth,
-            groups->from(line, step),
-            group_size,
-            terms};
+    GemmOperand block = *this;
+    block.matrix = groups ? groups->words_from(matrix, line, step) : matrix.from(line, step);
+    block.count = new_count;
+    block.depth = new_depth;
+    if (groups) block.groups = groups->from(line, step);
+    return block;
   }
 };
 

@@ -23,6 +23,9 @@ constexpr std::int64_t cells_per_thread = 8;
 /// The most that is set aside to share an operand, where that is not needed to keep threads busy.
 constexpr std::int64_t shared_bytes_per_thread = 4 << 20;
 
+/// Sharing the right operand moves it between the cores, which takes as long as this many rows.
+constexpr std::int64_t rows_lost_to_sharing = 64;
+
 /// Up to this many multiplications, plain loops beat the setting up of tiles.
 constexpr std::int64_t tiny_volume = 64;
 
@@ -78,23 +81,21 @@ struct Task {
     const Range cells = {cell_at(from), cell_at(to)};
     const std::int64_t width = grid.column_units();
     for (std::int64_t row_block = cells.begin / width; row_block * width < cells.end; ++row_block) {
-      const Product rows = grid.row_blocks() == 1
-                               ? product
-                               : part_of(product, grid.rows_of(row_block), {0, product.columns});
+      const Range rows = grid.rows_of(row_block);
       const std::byte* const left = shared.left(index, row_block);
       Range covered = {std::max<std::int64_t>(cells.begin - row_block * width, 0),
                        std::min(cells.end - row_block * width, width)};
       // A row block that each task would pack again goes whole to the task that has its first cell.
       if (covered.size() < width && left == nullptr &&
           cost <= largest_whole_block * static_cast<double>(grid.row_blocks()) &&
-          gemm.packed_bytes(rows, Side::Left) > 0) {
+          gemm.packed_bytes(part_of(product, rows, {0, product.columns}), Side::Left) > 0) {
         covered = {0, covered.begin == 0 && covered.end > 0 ? width : 0};
       }
       const std::int64_t pieces = grid.pieces_in(covered.size());
       for (std::int64_t piece = 0; piece < pieces; ++piece) {
         const Range columns = grid.columns_of(covered.part(piece, pieces));
-        take({columns.size() == rows.columns ? rows : part_of(rows, {0, rows.rows}, columns),
-              {left, rows.rows},
+        take({part_of(product, rows, columns),
+              {left, rows.size()},
               {shared.right(), product.columns, columns.begin}});
       }
     }
@@ -212,7 +213,10 @@ void Scheduler::shorten_row_blocks(const Product& typical, std::int64_t count, b
   std::int64_t wanted_cells = cells_per_thread * threads;
   if (count * grid.cells() >= wanted_cells || typical.rows < 2 * units_.rows) return;
   const std::int64_t right_bytes = gemm_->packed_bytes(typical, Side::Right);
-  if (is_single && right_bytes <= threads * shared_bytes_per_thread) {
+  // Without more cells, a thread would wait for half a cell at the end.
+  const std::int64_t rows_lost_to_waiting = typical.rows * threads / (2 * grid.cells());
+  if (is_single && right_bytes <= threads * shared_bytes_per_thread &&
+      rows_lost_to_waiting > rows_lost_to_sharing) {
     shared_size_.right_bytes = right_bytes;
   } else if (right_bytes > 0) {
     wanted_cells = threads;
