@@ -1,6 +1,7 @@
 """Times each workload on every framework, and checks that their results agree."""
 
 import importlib
+import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from benchmarks.machine import Machine
 from benchmarks.report import Comparison, print_table
-from benchmarks.timing import apart, median_seconds
+from benchmarks.timing import SLOW_SECONDS, apart, median_seconds
 from benchmarks.workloads import WORKLOADS
 
 PEERS = ("torch", "torch.compile", "jax")
@@ -25,9 +26,16 @@ def measure(framework: str, name: str) -> dict[str, Any]:
         *map(module.from_numpy, workload.inputs()), **workload.options
     )
     call()
+    start = time.perf_counter()
+    results = call()
+    seconds = time.perf_counter() - start
     generator = np.random.default_rng(1)
-    sample = [generator.choice(module.to_numpy(x).ravel(), _SAMPLE_SIZE).tolist() for x in call()]
-    return {"seconds": median_seconds(call), "sample": sample}
+    sample = [generator.choice(module.to_numpy(x).ravel(), _SAMPLE_SIZE).tolist() for x in results]
+    del results
+    return {
+        "seconds": seconds if seconds > SLOW_SECONDS else median_seconds(call),
+        "sample": sample,
+    }
 
 
 def _require_agreement(name: str, peer: str, ours: list[Any], theirs: list[Any]) -> None:
@@ -39,11 +47,14 @@ def _require_agreement(name: str, peer: str, ours: list[Any], theirs: list[Any])
 
 def _best_seconds(name: str, peers: Sequence[str], rounds: int) -> dict[str, float]:
     """Frameworks take turns, round by round, so that a drifting machine slows all alike."""
-    frameworks = ["plait", *peers]
-    runs = [{each: apart(measure, each, name) for each in frameworks} for _ in range(rounds)]
+    first = {each: apart(measure, each, name) for each in ("plait", *peers)}
     for peer in peers:
-        _require_agreement(name, peer, runs[0]["plait"]["sample"], runs[0][peer]["sample"])
-    return {each: min(run[each]["seconds"] for run in runs) for each in frameworks}
+        _require_agreement(name, peer, first["plait"]["sample"], first[peer]["sample"])
+    best = {each: run["seconds"] for each, run in first.items()}
+    for each in list(best) * (rounds - 1):
+        if best[each] <= SLOW_SECONDS:
+            best[each] = min(best[each], apart(measure, each, name)["seconds"])
+    return best
 
 
 def run(

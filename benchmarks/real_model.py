@@ -9,7 +9,7 @@ from pathlib import Path
 from pydoc_data.topics import topics
 
 from benchmarks.report import Comparison, print_table
-from benchmarks.timing import apart, seconds_taken
+from benchmarks.timing import SLOW_SECONDS, apart, seconds_taken
 
 MODEL = "ibm-granite/granite-3.1-1b-a400m-instruct"
 # Each width of the weights, with its `--quantize` and its llama.cpp file.
@@ -20,7 +20,10 @@ Figures = dict[str, float]
 
 
 def _best_rate(tokens: int, call: Callable[[], object]) -> float:
-    return tokens / min(seconds_taken(call) for _ in range(3))
+    times = [seconds_taken(call)]
+    if times[0] <= SLOW_SECONDS:
+        times += [seconds_taken(call) for _ in range(2)]
+    return tokens / min(times)
 
 
 def on_transformers(dtype: str) -> Figures:

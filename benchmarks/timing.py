@@ -12,6 +12,9 @@ from collections.abc import Callable
 from typing import Any
 
 _LEAST_CALLS = 3
+# A call that takes longer is timed only once. With no instructions for bfloat16, PyTorch
+# takes minutes over some.
+SLOW_SECONDS = 20
 
 
 def seconds_taken(call: Callable[[], object]) -> float:
