@@ -162,9 +162,19 @@ def test_numpy_gets_a_read_only_copy_with_the_same_strides(name, is_shared):
     assert not np.shares_memory(view, np.from_dlpack(turned[::-1], copy=False))
 
 
-def test_an_exported_buffer_keeps_its_values():
+@pytest.mark.parametrize(
+    "export",
+    [
+        np.asarray,
+        lambda a: np.frombuffer(a, np.int32),
+        lambda a: np.asarray(pickle.PickleBuffer(a)),
+        lambda a: np.ndarray(a.shape, np.int32, buffer=a),
+        lambda a: np.ndarray(a.shape, np.int32, buffer=memoryview(a)),
+    ],
+)
+def test_an_exported_buffer_keeps_its_values(export):
     array = mx.arange(100_000) + 1
-    view = np.asarray(array)
+    view = export(array)
     for _ in range(3):
         array += 1
         array[0] = -1
@@ -180,6 +190,16 @@ def test_consumers_that_need_contiguous_bytes_get_them():
     assert bytes(array.T) == values.T.tobytes()
     assert bytes(array[0, 0, 0]) == values[0, 0, 0].tobytes()
     assert hashlib.sha1(array.T).digest() == hashlib.sha1(values.T.tobytes()).digest()
+
+
+def test_a_released_buffer_is_freed():
+    array = mx.arange(100_000) + 1
+    mx.eval(array)
+    gc.collect()
+    before = mx.get_active_memory()
+    for export in np.asarray, memoryview, bytes:
+        export(array)
+    assert mx.get_active_memory() == before
 
 
 def test_the_buffer_cannot_be_written():

@@ -62,6 +62,16 @@ def test_a_write_does_not_reach_the_array_itself(export):
     assert weights.tolist() == [1, 2]
 
 
+@pytest.mark.filterwarnings("ignore:The given .* is not writable")
+@pytest.mark.parametrize(
+    "export", [torch.as_tensor, torch.asarray, lambda a: torch.frombuffer(a, dtype=torch.float32)]
+)
+def test_a_tensor_keeps_its_values_when_memory_is_reused(export):
+    tensor = export(mx.ones(5000) + 1)
+    mx.eval([mx.arange(5000.0) + index for index in range(9)])
+    assert tensor.tolist() == [2] * 5000
+
+
 def test_a_parameter_gives_its_values():
     assert mx.array(torch.nn.Parameter(torch.ones(2))).tolist() == [1, 1]
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <exception>
 #include <memory>
+#include <utility>
 
 #include "core/buffer.h"
 #include "core/error.h"
@@ -55,8 +56,9 @@ ArrayData strided_copy_of(const Array& array) {
   return {copy->data() - begin, std::move(data.strides), copy};
 }
 
-/// `array` is a handle of its own, since evaluating may repoint the Python object.
-void fill_view(const Array& array, Py_buffer& view, int flags) {
+/// Returns a new array that owns the copy. `array` is a handle of its own, since evaluating may
+/// repoint the Python object.
+nb::object fill_view(const Array& array, Py_buffer& view, int flags) {
   const auto wants = [flags](int request) { return (flags & request) == request; };
   if (wants(PyBUF_WRITABLE)) refuse("an array's memory is read-only. np.array(a) makes a copy");
   if (array.ndim() > max_nesting) refuse("a buffer can have at most 64 axes");
@@ -81,7 +83,16 @@ void fill_view(const Array& array, Py_buffer& view, int flags) {
   view.shape = wants(PyBUF_ND) ? exported->shape.data() : nullptr;
   view.strides = wants(PyBUF_STRIDES) ? exported->strides.data() : nullptr;
   view.suboffsets = nullptr;
+  nb::object owner = nb::cast(Array::over(array.type(), exported->data));
   view.internal = exported.release();
+  return owner;
+}
+
+/// Whether `np.ndarray(buffer=self)` is asking, which it does twice, the first time to write.
+bool is_from_ndarray(const PyObject* self, int flags) {
+  thread_local const PyObject* asked_to_write = nullptr;
+  const PyObject* const now = flags == (PyBUF_ANY_CONTIGUOUS | PyBUF_WRITABLE) ? self : nullptr;
+  return std::exchange(asked_to_write, now) == self && flags == PyBUF_ANY_CONTIGUOUS;
 }
 
 /// Sets the Python error for a C++ exception. Only a call through nanobind runs its translators.
@@ -93,16 +104,20 @@ void set_python_error(const std::exception_ptr& exception) noexcept {
   }
 }
 
+/// Some consumers release the buffer at once, and go on reading it. PyTorch then holds `view->obj`,
+/// and `np.ndarray` holds `self`, so those must keep the copy alive.
 int get_buffer(PyObject* self, Py_buffer* view, int flags) noexcept {
   view->obj = nullptr;
   try {
     if (!nb::inst_ready(self)) refuse("this array was never initialised");
-    fill_view(Array(*nb::inst_ptr<Array>(stand_in_for(self))), *view, flags);
+    const bool holds_only_self = is_from_ndarray(self, flags);
+    nb::object owner = fill_view(Array(*nb::inst_ptr<Array>(stand_in_for(self))), *view, flags);
+    if (holds_only_self) nb::keep_alive_obj(self, owner);
+    view->obj = owner.release().ptr();
   } catch (...) {
     set_python_error(std::current_exception());
     return -1;
   }
-  view->obj = Py_NewRef(self);
   return 0;
 }
 
