@@ -1,6 +1,5 @@
 // Each microkernel for dense operands, forced in turn, and the sharing of products among threads.
 #include <cmath>
-#include <cstring>
 #include <limits>
 
 #include "forced_microkernels.h"
@@ -80,22 +79,6 @@ TEST_CASE("With every microkernel, an infinity or a NaN spoils only its own row 
       }
     }
   });
-}
-
-/// Checks that `product()` gives the same bytes for any number of threads, and gives the most
-/// pieces that it was cut into.
-template <class Product>
-std::int64_t check_thread_counts(const Product& product) {
-  const auto with_threads = [&](int threads) {
-    const AssumedThreads assumed(threads);
-    return product();
-  };
-  Operand alone = with_threads(1);
-  const std::int64_t bytes = byte_count({alone.layout.shape, alone.layout.dtype});
-  for (const int threads : {2, 64}) {
-    CHECK(std::memcmp(with_threads(threads).data(), alone.data(), bytes) == 0);
-  }
-  return latest_estimate.pieces;
 }
 
 TEST_CASE("The bits of a product do not depend on the number of threads") {

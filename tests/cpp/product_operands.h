@@ -1,8 +1,11 @@
 // Operands in many layouts for the products' kernels, a way to run those, and a plain reference.
 #pragma once
 
+#include <doctest/doctest.h>
+
 #include <algorithm>
 #include <array>
+#include <cstring>
 #include <numeric>
 #include <random>
 #include <vector>
@@ -228,6 +231,22 @@ inline Ids pick_positions(std::int64_t count, std::int64_t extent) {
   std::ranges::generate(positions,
                         [&] { return static_cast<std::int64_t>(generator()() % extent); });
   return positions;
+}
+
+/// Checks that `product()` gives the same bytes for any number of threads, and gives the most
+/// pieces that it was cut into.
+template <class Product>
+std::int64_t check_thread_counts(const Product& product) {
+  const auto with_threads = [&](int threads) {
+    const AssumedThreads assumed(threads);
+    return product();
+  };
+  Operand alone = with_threads(1);
+  const std::int64_t bytes = byte_count({alone.layout.shape, alone.layout.dtype});
+  for (const int threads : {2, 64}) {
+    CHECK(std::memcmp(with_threads(threads).data(), alone.data(), bytes) == 0);
+  }
+  return latest_estimate.pieces;
 }
 
 }  // namespace plait::product_testing

@@ -57,3 +57,11 @@ def test_few_rows_on_few_threads_need_no_shared_copy_of_the_weights(rows):
     weights = mx.ones((1001, 1024))
     product(mx.ones((rows, 1024)), weights)
     assert mx.explain(product, threads=2).peak_bytes < weights.nbytes
+
+
+@pytest.mark.parametrize(("rows", "columns"), [(36, 1280), (64, 2048)])
+def test_few_rows_on_many_threads_pack_the_weights_once(rows, columns):
+    product = mx.compile(lambda x, weights: x @ weights.T)
+    product(mx.ones((rows, 1024)), mx.ones((columns, 1024)))
+    (few,), (many,) = (mx.explain(product, threads=count).steps for count in (2, 64))
+    assert many.packed_bytes <= 1.1 * few.packed_bytes

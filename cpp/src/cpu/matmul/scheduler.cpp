@@ -215,8 +215,8 @@ void Scheduler::shorten_row_blocks(const Product& typical, std::int64_t count, b
   const std::int64_t right_bytes = gemm_->packed_bytes(typical, Side::Right);
   // Without more cells, a thread would wait for half a cell at the end.
   const std::int64_t rows_lost_to_waiting = typical.rows * threads / (2 * grid.cells());
-  if (is_single && right_bytes <= threads * shared_bytes_per_thread &&
-      rows_lost_to_waiting > rows_lost_to_sharing) {
+  const bool repays_sharing = grid.cells() < threads || rows_lost_to_waiting > rows_lost_to_sharing;
+  if (is_single && right_bytes <= threads * shared_bytes_per_thread && repays_sharing) {
     shared_size_.right_bytes = right_bytes;
   } else if (right_bytes > 0) {
     wanted_cells = threads;
