@@ -36,6 +36,17 @@ def test_a_product_and_its_gradient_have_their_line_and_their_work(transform):
         assert 0 < event.own_seconds <= event.seconds <= profile.seconds
 
 
+def test_the_table_gives_the_rates_of_a_kernel():
+    x = mx.ones((200, 200)) + 1
+    mx.eval(x)
+    with mx.profile() as profile:
+        mx.eval(x @ x)
+    (event,) = named(profile, "matmul")
+    (row,) = (row.split() for row in profile.table("kernel").splitlines() if "matmul" in row)
+    wanted = [work / event.own_seconds / 1e9 for work in (2 * 200**3, 3 * x.nbytes)]
+    assert [float(cell) for cell in row[3:5]] == pytest.approx(wanted, abs=0.051)
+
+
 def test_an_expert_product_counts_only_the_experts_that_it_reads():
     x, experts, ids = mx.ones((3, 1, 8)) + 1, mx.ones((100, 8, 4)) + 1, mx.array([5, 9, 5])
     mx.eval(x, experts)
