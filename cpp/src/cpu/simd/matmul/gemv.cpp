@@ -18,7 +18,7 @@ template <int Rows, class Element>
 [[gnu::always_inline]] inline void dot_columns(const GemvProduct& product, std::int64_t first_row,
                                                const Element* const (&columns)[columns_together],
                                                std::int64_t first_column,
-                                               std::int64_t prefetch_distance) {
+                                               ColumnPrefetcher prefetcher) {
   constexpr int cache_line_elements = cache_line / sizeof(Element);
   const float* const left = product.left.data + first_row * product.left.stride;
   Floats sums[Rows][columns_together] = {};
@@ -37,7 +37,7 @@ template <int Rows, class Element>
   const std::int64_t depth = product.depth;
   std::int64_t step = 0;
   for (; step + cache_line_elements <= depth; step += cache_line_elements) {
-    for (const Element* column : columns) prefetch_ahead(column + step, prefetch_distance);
+    prefetcher.run(columns[0], step * std::int64_t{sizeof(Element)});
 #pragma GCC unroll 2
     for (int part = 0; part < cache_line_elements; part += lanes) add(step + part, read_whole);
   }
@@ -55,12 +55,11 @@ template <int Rows, class Element>
 [[gnu::always_inline]] inline void dot_in_passes(const GemvProduct& product, std::int64_t row,
                                                  const Element* const (&columns)[columns_together],
                                                  std::int64_t first_column,
-                                                 std::int64_t prefetch_distance) {
+                                                 ColumnPrefetcher prefetcher) {
   for (; row + Rows <= product.rows; row += Rows) {
-    dot_columns<Rows>(product, row, columns, first_column, prefetch_distance);
+    dot_columns<Rows>(product, row, columns, first_column, prefetcher);
   }
-  if constexpr (Rows > 1)
-    dot_in_passes<Rows - 1>(product, row, columns, first_column, prefetch_distance);
+  if constexpr (Rows > 1) dot_in_passes<Rows - 1>(product, row, columns, first_column, prefetcher);
 }
 
 template <class Element>
@@ -68,15 +67,14 @@ void multiply_by_columns(const GemvProduct& product, const Matrix& right) {
   // The sums of a pass take half of the registers.
   constexpr int pass_rows = register_count / 2 / columns_together;
   constexpr auto size = static_cast<std::int64_t>(sizeof(Element));
-  const std::int64_t prefetch_distance =
-      columns_ahead(product.depth * size) * right.columns.stride * size;
+  const ColumnPrefetcher prefetcher(right.columns.stride * size, product.depth * size, cache_line);
   for (std::int64_t first = 0; first < product.columns; first += columns_together) {
     const Element* columns[columns_together];
     for (int column = 0; column < columns_together; ++column) {
       columns[column] = reinterpret_cast<const Element*>(right.origin) +
                         right.columns.offset(smaller(first + column, product.columns - 1));
     }
-    dot_in_passes<pass_rows>(product, 0, columns, first, prefetch_distance);
+    dot_in_passes<pass_rows>(product, 0, columns, first, prefetcher);
   }
 }
 

@@ -82,6 +82,9 @@ struct Columns {
 template <class Code>
 inline constexpr int lane_bits = codes_per_lane<Code> * Code::bits;
 
+template <class Code>
+inline constexpr int chunk_bytes = lanes * lane_bits<Code> / 8;
+
 /// For codes of 3, 5 and 6 bits, whose bytes hold `FieldBits`. Each half of a lane is to take the
 /// two bytes in which its two fields lie. No instruction set moves bytes far in one step, so first
 /// each block of 16 bytes gets the words that it needs.
@@ -128,8 +131,8 @@ template <class Code>
 template <class Code, class Scale>
 [[gnu::always_inline]] inline void add_products(const EncodedRow& row, const Columns& words,
                                                 const Columns& scales, const Columns& biases,
-                                                std::int64_t groups, int shift,
-                                                Floats (&sums)[columns_together]) {
+                                                ColumnPrefetcher prefetcher, std::int64_t groups,
+                                                int shift, Floats (&sums)[columns_together]) {
   const std::int64_t column_bytes = (groups << shift) * lane_bits<Code> / 8;
   for (std::int64_t group = 0; group < groups; group += lanes) {
     Floats group_scales[columns_together];
@@ -144,11 +147,11 @@ template <class Code, class Scale>
     Ints positions = lane_indices();
     const float* x = row.chunks + (group << shift) * codes_per_lane<Code>;
     const auto add_chunk = [&](std::int64_t byte, bool is_whole) __attribute__((always_inline)) {
+      prefetcher.run(words.starts[0], byte);
       Words codes[columns_together];
 #pragma GCC unroll 4
       for (int column = 0; column < columns_together; ++column) {
         const std::byte* source = words.starts[column] + byte;
-        prefetch_ahead(source, words.prefetch_distance);
         codes[column] = in_lanes<Code>(is_whole ? load_bits<Words>(source)
                                                 : load_first_bytes(source, column_bytes - byte));
       }
@@ -162,12 +165,12 @@ template <class Code, class Scale>
       positions += lanes;
       x += lanes * codes_per_lane<Code>;
     };
-    constexpr int chunk_bytes = lanes * lane_bits<Code> / 8;
     std::int64_t byte = (group << shift) * lane_bits<Code> / 8;
-    const std::int64_t end = smaller(byte + (std::int64_t{chunk_bytes} << shift), column_bytes);
+    const std::int64_t end =
+        smaller(byte + (std::int64_t{chunk_bytes<Code>} << shift), column_bytes);
     const std::int64_t whole_end = smaller(end, column_bytes - 4 * lanes + 1);
-    for (; byte < whole_end; byte += chunk_bytes) add_chunk(byte, true);
-    for (; byte < end; byte += chunk_bytes) add_chunk(byte, false);
+    for (; byte < whole_end; byte += chunk_bytes<Code>) add_chunk(byte, true);
+    for (; byte < end; byte += chunk_bytes<Code>) add_chunk(byte, false);
   }
 }
 
@@ -176,15 +179,18 @@ void multiply_as(const GemvProduct& product, const Matrix& right, const Quantiza
                  float* scratch) {
   const std::int64_t group_count = product.depth / groups.format.group_size;
   const int shift = __builtin_ctz(groups.format.group_size / codes_per_lane<Code>);
-  const std::int64_t ahead = columns_ahead(product.depth * Code::bits / 8);
+  const std::int64_t bytes = product.depth * Code::bits / 8;
+  const std::int64_t ahead = columns_ahead(bytes);
+  const ColumnPrefetcher prefetcher(right.columns.stride * right.element_bytes, bytes,
+                                    chunk_bytes<Code>);
   for (std::int64_t first = 0; first < product.columns; first += columns_together) {
     const Columns words(right, first, product.columns - 1, ahead);
     const Columns scales(groups.scales, first, product.columns - 1, 2 * ahead);
     const Columns biases(groups.biases, first, product.columns - 1, 2 * ahead);
     for (std::int64_t row = 0; row < product.rows; ++row) {
       Floats sums[columns_together] = {};
-      add_products<Code, Scale>({scratch, row, product.depth}, words, scales, biases, group_count,
-                                shift, sums);
+      add_products<Code, Scale>({scratch, row, product.depth}, words, scales, biases, prefetcher,
+                                group_count, shift, sums);
       write_lane_sums(sums, product.columns - first, product.accumulates,
                       product.sums.data + row * product.sums.stride + first);
     }
