@@ -1,4 +1,4 @@
-"""Unmodified mlx-lm in bfloat16, on Plait and on MLX's own CPU build, beside `plait.lm`."""
+"""Unmodified mlx-lm, on Plait and on MLX's own CPU build, beside `plait.lm`."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -9,27 +9,36 @@ from benchmarks.report import print_table
 from benchmarks.timing import apart
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+# Each with the bits that it is quantized to, if it is.
+_MODELS = {
+    "SmolLM2-135M": (MODEL, None),
+    "Granite": (real_model.MODEL, None),
+    "Granite 4-bit": (real_model.MODEL, 4),
+}
 _PROMPT_TOKENS, _DECODED_TOKENS = 128, 32
 
 
-def measure(model_id: str, on_plait: bool) -> dict[str, float]:
+def measure(model_id: str, bits: int | None, on_plait: bool) -> dict[str, float]:
     if on_plait:
         import plait.compat
 
         plait.compat.install()
     import mlx.core as mx
+    from mlx import nn
     from mlx_lm import load
     from mlx_lm.generate import generate_step
 
     model, _ = load(model_id)
+    if bits:
+        nn.quantize(model, bits=bits)
     return _rates(lambda prompt: generate_step(mx.array(prompt), model))
 
 
-def measure_own(model_id: str) -> dict[str, float]:
+def measure_own(model_id: str, bits: int | None) -> dict[str, float]:
     from plait import lm
     from plait.lm.generation.decoding import DecodeSession
 
-    return _rates(DecodeSession(lm.load(model_id)[0]).greedy_tokens)
+    return _rates(DecodeSession(lm.load(model_id, quantize=bits)[0]).greedy_tokens)
 
 
 def _rates(continuation: Callable[[list[int]], Iterator[object]]) -> dict[str, float]:
@@ -48,10 +57,12 @@ def _best(runs: list[dict[str, float]]) -> dict[str, float]:
 def run() -> None:
     """MLX's CPU build refuses Granite's bfloat16 experts."""
     rows = []
-    for name, model in ("SmolLM2-135M", MODEL), ("Granite", real_model.MODEL):
-        turns = [(apart(measure, model, True), apart(measure_own, model)) for _ in range(3)]
+    for name, (model, bits) in _MODELS.items():
+        turns = [
+            (apart(measure, model, bits, True), apart(measure_own, model, bits)) for _ in range(3)
+        ]
         ours, own = (_best(list(runs)) for runs in zip(*turns, strict=True))
-        theirs = apart(measure, model, False) if model == MODEL else {}
+        theirs = apart(measure, model, bits, False) if model == MODEL else {}
         rows += [
             [f"{name} {work.lower()}", theirs.get(work), rate, own[work], f"{rate / own[work]:.2f}"]
             for work, rate in ours.items()
