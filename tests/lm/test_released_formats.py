@@ -15,9 +15,13 @@ stopped at step 3 of 6, and pickles of decoders and tokenizers. The `trained_log
 the model in memory after step 6, with the biases that the release trained and did not publish.
 """
 
+import functools
 import json
+import os
 import pickle
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -161,12 +165,36 @@ def copy_of_bfloat16(tmp_path, monkeypatch):
     monkeypatch.setattr(mx, "_has_fast_bfloat16_products", lambda: True)
 
 
+def on_the_float32_microkernel(test):
+    """The samples' logits are from that one. An integer one rounds x, as it did in the release.
+
+    A process chooses its microkernel once, so the test runs in a new one.
+    """
+
+    @functools.wraps(test)
+    def run(**arguments):
+        if os.environ.get("PLAIT_MICROKERNEL") == "float32":
+            return test(**arguments)
+        name = os.environ["PYTEST_CURRENT_TEST"].removesuffix(" (call)").partition("::")[2]
+        done = subprocess.run(
+            [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", f"{__file__}::{name}"],
+            env=os.environ | {"PLAIT_MICROKERNEL": "float32"},
+            capture_output=True,
+            text=True,
+        )
+        assert done.returncode == 0 and "1 passed" in done.stdout, done.stdout + done.stderr
+        return None
+
+    return run
+
+
 def assert_last_logits(model, expected, atol=1e-4):
     np.testing.assert_allclose(model(mx.array(MANY_TOKENS))[0, -1, :8], expected, rtol=0, atol=atol)
 
 
 @pytest.mark.parametrize("stop", [None, 4])
 @pytest.mark.parametrize("name", RECORDED["runs"])
+@on_the_float32_microkernel
 def test_a_run_keeps_its_trained_biases_and_float32_products(
     name, stop, copy_of_bfloat16, monkeypatch
 ):
@@ -219,6 +247,7 @@ def test_a_stored_array_that_the_run_would_not_use_is_refused(name, copy_of_bflo
 
 
 @pytest.mark.parametrize("name", RECORDED["decoders"])
+@on_the_float32_microkernel
 def test_a_pickled_decoder_opens_as_one_of_today(name, copy_of_bfloat16):
     model, expected = pickle.loads(Path("decoders.pickle").read_bytes())[name], RECORDED["decoders"]
     again = pickle.dumps(model)
