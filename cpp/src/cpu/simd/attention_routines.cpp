@@ -1,5 +1,6 @@
 // The arithmetic of attention, written with vectors.
 #include "cpu/attention/routines.h"
+#include "cpu/simd/matmul/memory.h"
 #include "cpu/simd/vector_math.h"
 #include "cpu/simd/vectors.h"
 
@@ -35,6 +36,7 @@ void read(PaddedRows rows, const std::byte* source, Pitch pitch, Tile tile, floa
     float* floats = rows.data + row * rows.stride;
 #pragma GCC unroll 4
     for (std::int64_t column = 0; column < adjacent; column += lanes) {
+      prefetch_ahead(elements + column, prefetch_distance_bytes);
       store(floats + column, load_some(elements + column, lanes, 1) * factor);
     }
     for (std::int64_t column = adjacent; column < tile.columns; column += lanes) {
