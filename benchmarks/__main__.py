@@ -45,7 +45,7 @@ def main() -> None:
     if names := [part for part in parts if part in WORKLOADS]:
         comparisons += kernels.run(names, options.peers, options.rounds, here)
     if "granite" in parts:
-        comparisons += real_model.run(options.llama)
+        comparisons += real_model.run(options.llama, options.rounds)
     if "accuracy" in parts:
         accuracy.run()
     if "scaling" in parts:

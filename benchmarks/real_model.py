@@ -9,11 +9,12 @@ from pathlib import Path
 from pydoc_data.topics import topics
 
 from benchmarks.report import Comparison, print_table
-from benchmarks.timing import SLOW_SECONDS, apart, seconds_taken
+from benchmarks.timing import SLOW_SECONDS, apart, best_of, seconds_taken
 
 MODEL = "ibm-granite/granite-3.1-1b-a400m-instruct"
 # Each width of the weights, with its `--quantize` and its llama.cpp file.
 WIDTHS = {"bfloat16": (None, "bf16.gguf"), "8-bit": (8, "q8_0.gguf"), "4-bit": (4, "q4_k_m.gguf")}
+_TRANSFORMERS = {f"Transformers {dtype}": dtype for dtype in ("float32", "bfloat16")}
 _COLUMNS = ("prefill", "decode", "train", "peak_rss_gib")
 
 Figures = dict[str, float]
@@ -83,18 +84,25 @@ def batch_speed_up() -> float:
     return seconds_taken(lambda: list(in_turn)) / together
 
 
-def run(llama: Path | None) -> list[Comparison]:
-    """Transformers, in the better of its dtypes, is a peer at every width; llama.cpp at its own."""
-    everywhere = {
-        f"Transformers {dtype}": apart(on_transformers, dtype) for dtype in ("float32", "bfloat16")
-    }
-    measured, comparisons = dict(everywhere), []
+def _one_round(llama: Path | None) -> dict[str, Figures]:
+    measured = {name: apart(on_transformers, dtype) for name, dtype in _TRANSFORMERS.items()}
     for width, (bits, file) in WIDTHS.items():
-        peers = everywhere | ({f"llama.cpp {width}": _on_llama(llama, file)} if llama else {})
-        ours = _on_plait(bits)
-        measured |= peers | {f"Plait {width}": ours}
+        if llama:
+            measured[f"llama.cpp {width}"] = _on_llama(llama, file)
+        measured[f"Plait {width}"] = _on_plait(bits)
+    return measured
+
+
+def run(llama: Path | None, rounds: int) -> list[Comparison]:
+    """Transformers, in the better of its dtypes, is a peer at every width; llama.cpp at its own."""
+    turns = [_one_round(llama) for _ in range(rounds)]
+    measured = {name: best_of(turn[name] for turn in turns) for name in turns[0]}
+    comparisons = []
+    for width, (bits, _) in WIDTHS.items():
+        peers = measured.keys() & {*_TRANSFORMERS, f"llama.cpp {width}"}
+        ours = measured[f"Plait {width}"]
         for work in ("prefill", "decode") if bits else ("train", "prefill", "decode"):
-            rate, peer = max((figures.get(work, 0), name) for name, figures in peers.items())
+            rate, peer = max((measured[name].get(work, 0), name) for name in peers)
             comparisons.append(Comparison(f"Granite {work}, {width}", peer, ours[work] / rate))
     print_table(
         ["Tokens/s", "Prefill", "Decode", "LoRA step", "Peak GiB"],

@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 _LEAST_CALLS = 3
@@ -31,6 +31,12 @@ def median_seconds(call: Callable[[], object], budget: float = 1.5) -> float:
         times.append(seconds_taken(call))
         total += times[-1]
     return statistics.median(times)
+
+
+def best_of(runs: Iterable[dict[str, float]]) -> dict[str, float]:
+    """The largest of each figure. A busy machine only ever lowers a rate."""
+    listed = list(runs)
+    return {name: max(figures[name] for figures in listed) for name in listed[0]}
 
 
 def apart(function: Callable[..., Any], *arguments: Any, **environment: str) -> Any:

@@ -6,7 +6,7 @@ from itertools import islice
 
 from benchmarks import real_model
 from benchmarks.report import print_table
-from benchmarks.timing import apart
+from benchmarks.timing import apart, best_of
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 # Each with the bits that it is quantized to, if it is.
@@ -16,6 +16,8 @@ _MODELS = {
     "Granite 4-bit": (real_model.MODEL, 4),
 }
 _PROMPT_TOKENS, _DECODED_TOKENS = 128, 32
+
+_Continuation = Callable[[list[int]], Iterator[object]]
 
 
 def measure(model_id: str, bits: int | None, on_plait: bool) -> dict[str, float]:
@@ -31,27 +33,26 @@ def measure(model_id: str, bits: int | None, on_plait: bool) -> dict[str, float]
     model, _ = load(model_id)
     if bits:
         nn.quantize(model, bits=bits)
-    return _rates(lambda prompt: generate_step(mx.array(prompt), model))
+    return _best_rates(lambda prompt: generate_step(mx.array(prompt), model))
 
 
 def measure_own(model_id: str, bits: int | None) -> dict[str, float]:
     from plait import lm
     from plait.lm.generation.decoding import DecodeSession
 
-    return _rates(DecodeSession(lm.load(model_id, quantize=bits)[0]).greedy_tokens)
+    return _best_rates(DecodeSession(lm.load(model_id, quantize=bits)[0]).greedy_tokens)
 
 
-def _rates(continuation: Callable[[list[int]], Iterator[object]]) -> dict[str, float]:
-    """Tokens a second, after a short run to warm up."""
-    list(islice(continuation([0, 1, 2, 3]), 2))
+def _best_rates(continuation: _Continuation) -> dict[str, float]:
+    return best_of(_rates(continuation) for _ in range(3))
+
+
+def _rates(continuation: _Continuation) -> dict[str, float]:
+    """Tokens a second."""
     start = time.perf_counter()
     tokens = islice(continuation(list(range(_PROMPT_TOKENS))), _DECODED_TOKENS + 1)
     first, *_, last = [time.perf_counter() for _ in tokens]
     return {"Prefill": _PROMPT_TOKENS / (first - start), "Decode": _DECODED_TOKENS / (last - first)}
-
-
-def _best(runs: list[dict[str, float]]) -> dict[str, float]:
-    return {work: max(rates[work] for rates in runs) for work in runs[0]}
 
 
 def run() -> None:
@@ -61,7 +62,7 @@ def run() -> None:
         turns = [
             (apart(measure, model, bits, True), apart(measure_own, model, bits)) for _ in range(3)
         ]
-        ours, own = (_best(list(runs)) for runs in zip(*turns, strict=True))
+        ours, own = (best_of(runs) for runs in zip(*turns, strict=True))
         theirs = apart(measure, model, bits, False) if model == MODEL else {}
         rows += [
             [f"{name} {work.lower()}", theirs.get(work), rate, own[work], f"{rate / own[work]:.2f}"]
