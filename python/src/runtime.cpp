@@ -5,6 +5,7 @@
 #include "bindings.h"
 #include "core/backend.h"
 #include "core/error.h"
+#include "core/locking.h"
 #include "graph/node.h"
 #include "plait/cpu.h"
 #include "plait/gpu.h"
@@ -26,6 +27,9 @@ nb::typed<nb::dict, nb::str, nb::any> cpu_info() {
 std::int64_t array_buffer_size(const nb::args& trees) {
   std::map<const Buffer*, std::int64_t> sizes;
   for (const Array& array : Tree(trees).arrays()) {
+    if (!array.value()->storage() && evaluation_mutex().is_handed_over()) {
+      const std::scoped_lock after_async_eval(evaluation_mutex());
+    }
     const Storage* storage = array.value()->storage();
     if (!storage) fail("get_array_buffer_size", "an array has no memory yet; mx.eval it first");
     // Of borrowed memory, only the part that an array shows is known.

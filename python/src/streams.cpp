@@ -238,7 +238,7 @@ void bind_stream_functions(nb::module_& module) {
         synchronize();
       },
       "stream"_a = nb::none(),
-      "Waits for the work that `async_eval` left to the GPU, and raises its error.");
+      "Waits for the work that `async_eval` left unfinished, and raises if the GPU has failed.");
 }
 
 void bind_stream_context(nb::module_& module) {

@@ -5,7 +5,9 @@
 #include <mutex>
 #include <unordered_set>
 
+#include "compile/background.h"
 #include "compile/executable.h"
+#include "compile/graph_prefetch.h"
 #include "compile/plan_cache.h"
 #include "compile/unfinished_run.h"
 #include "core/host.h"
@@ -13,9 +15,19 @@
 #include "graph/communication.h"
 #include "graph/materialize.h"
 #include "graph/trace.h"
+#include "plait/cpu.h"
 
 namespace plait {
 namespace {
+
+/// Guarded by the short lock.
+std::uint64_t first_unseen = 0;
+
+/// An evaluation calls this before it counts any references.
+void begin_evaluation() {
+  const ShortLock lock;
+  first_unseen = next_serial();
+}
 
 Operations pending_behind(const Arrays& roots) {
   return topological_order(roots, [](const Value& value) { return !value.storage(); });
@@ -42,7 +54,9 @@ void run_together(const Operations& operations, const Arrays& roots,
   if (operations.empty()) return;
   finish_unfinished_run();
   const PendingGraph graph(operations, roots);
-  std::vector<Storage> results = execute(*cached_plan(graph), graph.inputs(), completion);
+  const auto plan = cached_plan(graph);
+  std::vector<Storage> results = execute(*plan, graph.inputs(), completion);
+  if (plan->is_long) prefetch_graph(operations);  // It is about to be freed.
   for (std::size_t index = 0; index < results.size(); ++index) {
     graph.outputs()[index].value()->set_storage(std::move(results[index]));
   }
@@ -100,14 +114,18 @@ void recover_from(const Operation& failed, const Arrays& roots) {
   }
 }
 
-/// Runs the calls in order, and frees each when it is done: it holds its inputs, which a later call
-/// could otherwise update in place.
-void run_calls(Operations calls, const Arrays& roots, Completion completion) {
+/// Runs the calls among the operations in order. It lets go of each operation as it passes, since
+/// that holds its inputs, which a later call could otherwise update in place.
+void run_calls(Operations operations, const Arrays& roots, Completion completion) {
   // A short plan never unlocks the host, but thousands of them make a long evaluation. A thread
   // that waits for Python's lock insists on it only after 5 ms, so pauses must be rarer than that.
   constexpr std::chrono::milliseconds between_pauses(20);
   auto last_pause = std::chrono::steady_clock::now();
-  for (auto& call : calls) {
+  for (auto first = operations.begin(), next = first; next != operations.end(); ++next) {
+    if (!is_call(**next)) continue;
+    prefetch_graph({first, next});
+    const auto call = std::move(*next);
+    std::fill(std::exchange(first, next + 1), next, nullptr);
     if (std::chrono::steady_clock::now() - last_pause > between_pauses) {
       host().run_unlocked(interruption_point);
       last_pause = std::chrono::steady_clock::now();
@@ -115,17 +133,16 @@ void run_calls(Operations calls, const Arrays& roots, Completion completion) {
     try {
       run_call(*call, completion);
     } catch (...) {
-      recover_from(*call, roots);
+      // In the background nobody would learn that a step was undone, so it stays pending.
+      if (!is_background_thread()) recover_from(*call, roots);
       throw;
     }
-    call.reset();
   }
 }
 
 /// Runs the operations behind `roots`, none of which communicates.
 void run_locally(Operations operations, const Arrays& roots, Completion completion) {
   if (std::ranges::any_of(operations, [](const auto& operation) { return is_call(*operation); })) {
-    std::erase_if(operations, [](const auto& operation) { return !is_call(*operation); });
     run_calls(std::move(operations), roots, completion);
     operations = pending_behind(roots);
   }
@@ -165,6 +182,47 @@ bool is_in_abstract_trace() {
       open_traces(), [](Trace* trace) { return trace->options().kind == TraceKind::Abstract; });
 }
 
+/// A GPU has its own way to return early. Other ranks, a trace and a profile all count on this
+/// thread's order of events.
+bool suits_background() {
+  return default_device() == Device::Cpu && thread_count() > 1 && !communication_is_queued() &&
+         open_traces().empty() && !is_profiling();
+}
+
+/// The part of a pending graph that was made since the last evaluation began.
+struct NewWork {
+  explicit NewWork(const Arrays& roots) {
+    const std::uint64_t first = first_unseen_serial();
+    operations = topological_order(roots, [&](const Value& value) {
+      const auto producer = value.storage() ? nullptr : value.producer();
+      if (producer && producer->serial < first) older.push_back(producer);
+      return producer && producer->serial >= first;
+    });
+  }
+
+  /// Whether nothing older is still pending behind it.
+  bool is_all() const { return std::ranges::all_of(older, &std::weak_ptr<Operation>::expired); }
+
+  Operations operations;
+  std::vector<std::weak_ptr<Operation>> older;
+};
+
+bool try_in_background(const Arrays& roots) {
+  // This walk costs least now: the graph is in the cache, and the last evaluation is still running.
+  NewWork work(roots);
+  std::unique_lock lock(evaluation_mutex());
+  if (!background_is_ready()) return false;
+  begin_evaluation();
+  if (!work.is_all()) work.operations = pending_behind(roots);
+  start_in_background([roots, operations = std::move(work.operations)]() mutable {
+    const DeviceScope device(Device::Cpu);
+    run_calls(std::move(operations), roots, Completion::Awaited);
+    run_together(pending_behind(roots), roots);
+  });
+  lock.release();
+  return true;
+}
+
 void compute(const Arrays& arrays, Completion completion) {
   Arrays roots;
   for (const Array& array : arrays) {
@@ -174,7 +232,9 @@ void compute(const Arrays& arrays, Completion completion) {
     if (!array.value()->storage() && is_concrete(array)) roots.push_back(array);
   }
   if (roots.empty()) return;
+  if (completion == Completion::Deferred && suits_background() && try_in_background(roots)) return;
   const std::scoped_lock lock(evaluation_mutex());
+  begin_evaluation();
   Operations operations = pending_behind(roots);
   if (const auto last = last_to_communicate(operations)) {
     operations.clear();
@@ -208,7 +268,14 @@ void materialize(const Arrays& arrays) {
 
 void materialize_communication() {
   const std::scoped_lock lock(evaluation_mutex());
-  communicate_up_to(next_serial(), {});
+  const std::uint64_t last = next_serial();
+  begin_evaluation();
+  communicate_up_to(last, {});
+}
+
+std::uint64_t first_unseen_serial() {
+  const ShortLock lock;
+  return first_unseen;
 }
 
 }  // namespace plait

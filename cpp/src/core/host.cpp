@@ -12,13 +12,17 @@ Host*& current_host() {
   return current;
 }
 
+thread_local Host* host_of_thread = nullptr;
+
 }  // namespace
 
 void Host::warn(const std::string& message) { std::cerr << "plait: " << message << '\n'; }
 
-Host& host() { return *current_host(); }
+Host& host() { return host_of_thread != nullptr ? *host_of_thread : *current_host(); }
 
 void set_host(Host& replacement) { current_host() = &replacement; }
+
+void set_host_of_thread(Host& replacement) { host_of_thread = &replacement; }
 
 std::string at_line(SourceLine line) { return line == 0 ? "" : " at " + host().describe(line); }
 

@@ -23,14 +23,18 @@ class Host {
   virtual void run_unlocked(const std::function<void()>& work) { work(); }
   /// Throws if the user asked to stop. Called from inside `run_unlocked`.
   virtual void check_interrupt() {}
-  /// Whether the host borrows the evaluation mutex (core/locking.h) before it forks. One with a
-  /// lock of its own must, since it cannot be unlocked inside `fork`.
-  virtual bool borrows_for_forks() const { return false; }
+  /// Whether a thread that is not the host's may evaluate, and free, any graph that exists now.
+  virtual bool allows_background() const { return true; }
+  /// Whether the host borrows the evaluation mutex (core/locking.h) before it forks or exits. One
+  /// with a lock of its own must, since it cannot be unlocked then.
+  virtual bool borrows_at_fork_and_exit() const { return false; }
 };
 
 Host& host();
 /// `replacement` must outlive all use of the library.
 void set_host(Host& replacement);
+/// The same for the calling thread alone.
+void set_host_of_thread(Host& replacement);
 
 /// " at file:line", or nothing if the line is unknown.
 std::string at_line(SourceLine line);

@@ -28,20 +28,20 @@ Locks& locks() {
 }
 
 void before_fork() {
-  if (!host().borrows_for_forks()) evaluation_mutex().borrow();
+  if (!host().borrows_at_fork_and_exit()) evaluation_mutex().borrow();
   locks().short_mutex.lock();
 }
 
 void after_fork_in_parent() {
   locks().short_mutex.unlock();
-  if (!host().borrows_for_forks()) evaluation_mutex().unlock();
+  if (!host().borrows_at_fork_and_exit()) evaluation_mutex().unlock();
 }
 
 void after_fork_in_child() {
   // A recursive mutex knows its holder by a number that the fork has changed.
   std::construct_at(&locks().short_mutex);
   for (InterruptibleMutex* mutex : locks().long_mutexes) mutex->forget_other_threads();
-  if (!host().borrows_for_forks()) evaluation_mutex().unlock();
+  if (!host().borrows_at_fork_and_exit()) evaluation_mutex().unlock();
 }
 
 // The locks are made at start-up, so that no fork finds another thread in the middle of that.
@@ -73,7 +73,9 @@ void InterruptibleMutex::take() {
 bool InterruptibleMutex::wait_briefly(bool is_overdue) {
   std::unique_lock lock(mutex_);
   overdue_ += is_overdue;
+  if (++waiters_ == 1 && is_handed_over_) changed_.notify_all();
   const bool has_come = changed_.wait_for(lock, patience, [&] { return is_free(is_overdue); });
+  --waiters_;
   overdue_ -= is_overdue;
   if (has_come) take();
   return has_come;
@@ -83,7 +85,12 @@ void InterruptibleMutex::lock() {
   if (const std::scoped_lock lock(mutex_); is_mine() || is_free(false)) return take();
   host().run_unlocked([&] {
     for (bool is_overdue = false; !wait_briefly(is_overdue); is_overdue = true) {
-      host().check_interrupt();
+      try {
+        host().check_interrupt();
+      } catch (...) {
+        waiter_was_interrupted_ = true;
+        throw;
+      }
     }
   });
 }
@@ -98,6 +105,7 @@ bool InterruptibleMutex::try_lock() {
 void InterruptibleMutex::unlock() {
   const std::scoped_lock lock(mutex_);
   if (--depth_ > 0) return;
+  if (!is_lent_) is_handed_over_ = false;
   holder_ = {};
   changed_.notify_all();
 }
@@ -125,6 +133,29 @@ void InterruptibleMutex::lend() {
   is_lent_ = false;
   holder_ = std::this_thread::get_id();
   depth_ = depth;
+}
+
+bool InterruptibleMutex::is_locked_once() {
+  const std::scoped_lock lock(mutex_);
+  return depth_ == 1 && !is_lent_;
+}
+
+void InterruptibleMutex::hand_over() {
+  const std::scoped_lock lock(mutex_);
+  holder_ = {};
+  is_handed_over_ = true;
+  waiter_was_interrupted_ = false;
+}
+
+void InterruptibleMutex::take_over() {
+  const std::scoped_lock lock(mutex_);
+  holder_ = std::this_thread::get_id();
+}
+
+void InterruptibleMutex::wait_while_unattended() {
+  if (!is_unattended()) return;
+  std::unique_lock lock(mutex_);
+  changed_.wait(lock, [&] { return !is_unattended(); });
 }
 
 void InterruptibleMutex::forget_other_threads() {

@@ -36,6 +36,17 @@ class InterruptibleMutex {
   /// If this thread has the lock and another wants to borrow it, waits until that one is done.
   void lend();
 
+  /// For its holder: whether one `unlock` would free it, with no thread paused in `lend`.
+  bool is_locked_once();
+  /// Leaves such a lock to the thread that calls `take_over`. No other can get it in between.
+  void hand_over();
+  void take_over();
+  bool is_handed_over() const { return is_handed_over_; }
+  /// Sleeps for as long as it is handed over, and no thread waits for it.
+  void wait_while_unattended();
+  /// Whether Ctrl-C has ended a wait for it since it was handed over.
+  bool waiter_was_interrupted() const { return waiter_was_interrupted_; }
+
   /// For the child of a fork, where only the calling thread goes on.
   void forget_other_threads();
 
@@ -44,6 +55,7 @@ class InterruptibleMutex {
 
   bool is_mine() const { return holder_ == std::this_thread::get_id(); }
   bool is_free(bool is_overdue) const;
+  bool is_unattended() const { return is_handed_over_ && waiters_ == 0; }
   void take();
   bool wait_briefly(bool is_overdue);
 
@@ -54,6 +66,9 @@ class InterruptibleMutex {
   int overdue_ = 0;  // Threads that have waited long, and go before any newcomer.
   std::atomic<int> borrowers_ = 0;
   bool is_lent_ = false;
+  std::atomic<bool> is_handed_over_ = false;
+  std::atomic<int> waiters_ = 0;
+  std::atomic<bool> waiter_was_interrupted_ = false;
 };
 
 /// One evaluation runs at a time. graph/node.h says who else must hold this.

@@ -15,6 +15,7 @@
 #include <vector>
 
 #include "core/backend.h"
+#include "core/locking.h"
 
 namespace plait::cpu {
 namespace {
@@ -135,8 +136,11 @@ class alignas(cache_line_pair) Worker {
   enum class State : std::uint8_t { Idle, Offered, Running };
 
   [[noreturn]] void serve(int thread) {
+    const bool has_last_processor = thread == processor_count() - 1;
     while (true) {
       offered_.wait_until([this] { return state_ == State::Offered; });
+      // The caller of `async_eval` needs a processor, until it comes to wait for the result.
+      if (has_last_processor) evaluation_mutex().wait_while_unattended();
       State expected = State::Offered;
       if (!state_.compare_exchange_strong(expected, State::Running)) continue;
       loop_->run_tasks(thread);

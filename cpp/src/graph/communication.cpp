@@ -129,6 +129,11 @@ void require_queued(const Operation& operation) {
                    "the function, and read it outside.");
 }
 
+bool communication_is_queued() {
+  const ShortLock lock;
+  return !queue().waiting.empty();
+}
+
 bool communication_has_failed() {
   const ShortLock lock;
   return queue().failure.has_value();

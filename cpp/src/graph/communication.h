@@ -33,6 +33,7 @@ void run_queued(std::uint64_t last_serial,
 /// Throws, with the reason, unless the operation waits in the queue.
 void require_queued(const Operation& operation);
 
+bool communication_is_queued();
 bool communication_has_failed();
 
 }  // namespace plait

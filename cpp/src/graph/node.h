@@ -3,7 +3,8 @@
 // Threads share it. Any thread may look at any node at any time, holding each operation while it
 // does. But an evaluation overwrites the arrays that only its own operations hold. So a thread that
 // keeps an array which it was not given, and found among an operation's inputs or by a weak
-// pointer, must hold `evaluation_mutex()`, unless the operation depends on an open trace.
+// pointer, must hold `evaluation_mutex()`, unless the operation depends on an open trace, or is
+// afterwards found to be newer than `first_unseen_serial()`.
 #pragma once
 
 #include <atomic>

@@ -1,5 +1,6 @@
 // Rotary position encoding: the angles in ops, and a composite that rotates the features by them.
 #include "core/locking.h"
+#include "graph/materialize.h"
 #include "graph/node.h"
 #include "graph/trace.h"
 #include "ops/checks.h"
@@ -54,17 +55,20 @@ struct AngleKey {
 class AngleCache {
  public:
   std::optional<Arrays> find(const AngleKey& key) const {
-    // A running evaluation may be overwriting tables that only its own operations hold.
+    // A running evaluation may be overwriting tables that only its own operations hold, unless they
+    // are newer than it.
     const std::unique_lock lock(evaluation_mutex(), std::try_to_lock);
-    if (!lock) return {};
     auto cosines = cosines_.lock();
     auto sines = sines_.lock();
+    if (!lock && first_unseen_serial() > serial_) return {};
     if (key_ != key || !cosines || !sines || freqs_.lock().get() != key.freqs) return {};
     return Arrays{Array(std::move(cosines)), Array(std::move(sines))};
   }
 
-  void note(const AngleKey& key, const std::optional<Array>& freqs, const Arrays& tables) {
+  void note(const AngleKey& key, const std::optional<Array>& freqs, const Arrays& tables,
+            std::uint64_t serial) {
     key_ = key;
+    serial_ = serial;
     freqs_ = freqs ? freqs->value() : nullptr;
     cosines_ = tables[0].value();
     sines_ = tables[1].value();
@@ -72,6 +76,7 @@ class AngleCache {
 
  private:
   std::optional<AngleKey> key_;
+  std::uint64_t serial_ = 0;    ///< From just before the tables were made.
   std::weak_ptr<Value> freqs_;  ///< So that another array at the same address is not taken for it.
   std::weak_ptr<Value> cosines_;
   std::weak_ptr<Value> sines_;
@@ -99,8 +104,9 @@ Arrays angle_tables(const Array& x, std::int64_t dims, std::optional<double> bas
                      dtype,
                      default_device()};
   if (auto tables = latest.find(key)) return *std::move(tables);
+  const std::uint64_t serial = next_serial();
   Arrays tables = make();
-  latest.note(key, freqs, tables);
+  latest.note(key, freqs, tables, serial);
   return tables;
 }
 

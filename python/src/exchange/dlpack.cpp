@@ -7,6 +7,7 @@
 #include "core/buffer.h"
 #include "core/error.h"
 #include "exchange/exchange.h"
+#include "graph_references.h"
 #include "plait/ops.h"
 
 namespace plait::python {
@@ -95,8 +96,7 @@ Tensor tensor_in(nb::handle given) {
 Array shared(Tensor tensor, const ArrayType& type) {
   const auto* first = static_cast<const std::byte*>(tensor.data());
   Strides strides(tensor.stride_ptr(), tensor.stride_ptr() + tensor.ndim());
-  return Array::over(type,
-                     {first, std::move(strides), std::make_shared<Tensor>(std::move(tensor))});
+  return Array::over(type, {first, std::move(strides), graph_reference(std::move(tensor))});
 }
 
 }  // namespace

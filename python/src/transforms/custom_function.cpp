@@ -1,6 +1,7 @@
 // checkpoint and custom_function: Python functions that become one node with rules of its own.
 #include "capture/tracker.h"
 #include "core/error.h"
+#include "graph_references.h"
 #include "plait/ops.h"
 #include "plait/transforms.h"
 #include "transforms/module_copies.h"
@@ -95,7 +96,7 @@ class RuleContext {
     return object(rule)(positional..., **tree(Keywords).with_arrays(settings));
   }
 
-  std::shared_ptr<nb::list> objects_ = std::make_shared<nb::list>();
+  std::shared_ptr<nb::list> objects_ = graph_reference(nb::list());
 };
 
 /// Keeps the function and its rules as attributes, where the garbage collector can see them.

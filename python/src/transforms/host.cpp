@@ -9,6 +9,7 @@
 #include <unordered_map>
 
 #include "core/error.h"
+#include "graph_references.h"
 #include "transforms/parts.h"
 #include "transforms/tree.h"
 
@@ -67,7 +68,8 @@ class PythonHost : public Host {
     last_check_ = std::chrono::steady_clock::now();
   }
 
-  bool borrows_for_forks() const override { return true; }
+  bool allows_background() const override { return graph_reference_count == 0; }
+  bool borrows_at_fork_and_exit() const override { return true; }
 
  private:
   static constexpr int line_bits = 32;

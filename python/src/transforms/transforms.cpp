@@ -181,9 +181,10 @@ void bind_transforms(nb::module_& module) {
   module.def(
       "async_eval", [](const nb::args& trees) { async_eval(arrays_in(trees)); },
       nb::sig("def async_eval(*args: object) -> None"),
-      "As `eval`, but once all indices are checked it may return while the GPU is at work.\n\n"
-      "To read or evaluate one of the arrays then waits for it, and raises if the GPU has failed.\n"
-      "Work on the CPU uses every core, and is done when this returns.");
+      "As `eval`, but it may return before the work is done, so that the next graph can be "
+      "built.\n\n"
+      "To read or evaluate one of the arrays then waits for it, and raises if its work has "
+      "failed.");
   module.def("export_to_dot", write_dot,
              nb::sig("def export_to_dot(file: object, *args: object, **kwargs: object) -> None"),
              "Writes the work that the arrays still wait for to a path or a text file, for "
