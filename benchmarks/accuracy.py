@@ -80,6 +80,15 @@ def run() -> None:
     losses = {dtype: apart(tuned_loss, dtype) for dtype in ("float32", "bfloat16")}
     rows = [[dtype, _beside(loss, losses["float32"])] for dtype, loss in losses.items()]
     print_table(["Weights", f"Validation loss after {_STEPS} LoRA steps"], rows)
+    for mixed, perplexity in zip(measured["bfloat16"][1:], exact, strict=True):
+        _require_within("perplexity", mixed, perplexity, 0.005)
+    _require_within("validation loss", losses["bfloat16"], losses["float32"], 0.01)
+
+
+def _require_within(figure: str, mixed: float, exact: float, limit: float) -> None:
+    """Mixed precision is a default only on this condition."""
+    if not abs(mixed / exact - 1) <= limit:
+        raise RuntimeError(f"mixed precision moves the {figure} by over {limit:.1%}")
 
 
 def _beside(ours: float, exact: float) -> str:

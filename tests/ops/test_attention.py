@@ -58,6 +58,14 @@ def test_a_window(queries, keys, window, causal):
     assert_close(with_gradients(*map(mx.array, arrays), **options), formula(arrays, seen))
 
 
+@pytest.mark.parametrize("queries", [1, 100])
+def test_a_window_never_reads_the_tiles_that_it_hides(queries):
+    arrays, behind = heads(queries, 400), distances(queries, 400)
+    wanted = formula(arrays, (behind >= 0) & (behind < 20))
+    arrays[2][:, :, :256] = np.nan  # A weight of zero would not cancel it.
+    assert_close(with_gradients(*map(mx.array, arrays), window_size=20, mask="causal"), wanted)
+
+
 @pytest.mark.parametrize("shape", [(70,), (70, 70)])
 def test_a_window_and_a_mask(shape):
     arrays, near, (bias,) = heads(70, 70), abs(distances(70, 70)) < 9, drawn(shape)

@@ -40,3 +40,10 @@ def test_a_slice_of_a_sort_is_selected(part):
         got = np.array(mx.argsort(mx.array(rows))[:, part])
     np.testing.assert_array_equal(got, np.argsort(rows, kind="stable")[:, part])
     assert "argpartition" in [event.name for event in profile.events]
+
+
+@pytest.mark.parametrize("kth", [3, 500, 996])
+def test_a_partition_spends_no_work_on_sorting(kth):
+    row = np.random.default_rng(0).permutation(1000).astype(np.float32)
+    descents = np.diff(np.array(mx.partition(mx.array(row), kth))) < 0
+    assert descents.sum() > 200
