@@ -59,6 +59,14 @@ def test_few_rows_on_few_threads_need_no_shared_copy_of_the_weights(rows):
     assert mx.explain(product, threads=2).peak_bytes < weights.nbytes
 
 
+@pytest.mark.parametrize("rows", [25, 33, 100])
+def test_a_narrow_product_has_a_piece_for_each_of_two_threads(rows):
+    product = mx.compile(lambda x, weights: x @ weights.T)
+    product(mx.ones((rows, 1027)), mx.ones((70, 1027)))
+    (step,) = mx.explain(product, threads=2).steps
+    assert step.pieces >= 2
+
+
 @pytest.mark.parametrize(("rows", "columns"), [(36, 1280), (64, 2048)])
 def test_few_rows_on_many_threads_pack_the_weights_once(rows, columns):
     product = mx.compile(lambda x, weights: x @ weights.T)

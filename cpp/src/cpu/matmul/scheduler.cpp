@@ -2,6 +2,7 @@
 #include "cpu/matmul/scheduler.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <optional>
 
@@ -25,6 +26,13 @@ constexpr std::int64_t shared_bytes_per_thread = 4 << 20;
 
 /// Sharing the right operand moves it between the cores, which takes as long as this many rows.
 constexpr std::int64_t rows_lost_to_sharing = 64;
+
+/// So few threads are better off each packing a narrow right operand than waiting to share it.
+constexpr int most_threads_that_repack = 4;
+constexpr std::int64_t most_narrow_units = 3;
+
+/// With this many rows, packing the right operand takes under a tenth of a row block's time.
+constexpr std::int64_t rows_that_repay_packing = 128;
 
 /// Up to this many multiplications, plain loops beat the setting up of tiles.
 constexpr std::int64_t tiny_volume = 64;
@@ -76,7 +84,7 @@ struct Task {
     const Grid grid(product, units);
     const auto cell_at = [&](double fraction) {
       const auto cells = static_cast<double>(grid.cells());
-      return static_cast<std::int64_t>(std::clamp(fraction, 0.0, 1.0) * cells);
+      return static_cast<std::int64_t>(std::round(std::clamp(fraction, 0.0, 1.0) * cells));
     };
     const Range cells = {cell_at(from), cell_at(to)};
     const std::int64_t width = grid.column_units();
@@ -216,14 +224,19 @@ void Scheduler::shorten_row_blocks(const Product& typical, std::int64_t count, b
   // Without more cells, a thread would wait for half a cell at the end.
   const std::int64_t rows_lost_to_waiting = typical.rows * threads / (2 * grid.cells());
   const bool repays_sharing = grid.cells() < threads || rows_lost_to_waiting > rows_lost_to_sharing;
-  if (is_single && right_bytes <= threads * shared_bytes_per_thread && repays_sharing) {
+  if (is_single && repays_sharing && threads <= most_threads_that_repack &&
+      grid.column_units() <= most_narrow_units) {
+    const std::int64_t blocks_each = typical.rows / (threads * rows_that_repay_packing);
+    wanted_cells =
+        grid.column_units() * threads * std::clamp<std::int64_t>(blocks_each, 1, cells_per_thread);
+  } else if (is_single && right_bytes <= threads * shared_bytes_per_thread && repays_sharing) {
     shared_size_.right_bytes = right_bytes;
   } else if (right_bytes > 0) {
     wanted_cells = threads;
   }
   const std::int64_t row_blocks = divide_up(wanted_cells, count * grid.column_units());
-  units_.block_rows =
-      std::min(units_.block_rows, round_up(divide_up(typical.rows, row_blocks), units_.rows));
+  const std::int64_t units_each = divide_up(typical.rows / units_.rows, row_blocks);
+  units_.block_rows = std::min(units_.block_rows, units_each * units_.rows);
 }
 
 /// Chooses how many row blocks are packed ahead and shared. Two for each thread are enough for the
