@@ -38,3 +38,28 @@ def test_every_rank_passes(job, check):
 
 def test_the_job_ends_well(job):
     assert job[0].returncode == 0, job[0].stderr
+
+
+STRAY_COLLECTIVE = """
+import pytest
+import plait.core as mx
+from plait.core import distributed
+
+group, kept, constant = distributed.init(), [], mx.array(100.0)
+
+@mx.checkpoint
+def squared(x):
+    kept.append(distributed.all_sum(constant))
+    return x * x
+
+mx.eval(mx.grad(squared)(mx.array(1.0)), distributed.all_sum(mx.array(0.0)))
+if group.rank() == 0:
+    with pytest.raises(mx.TraceError):
+        mx.async_eval(kept[0])
+assert distributed.all_sum(mx.array(1.0)).item() == 2
+"""
+
+
+def test_async_eval_refuses_a_collective_that_has_no_place_in_the_order():
+    process = launch("mpich", 2, "-c", STRAY_COLLECTIVE, PLAIT_NUM_THREADS="2")
+    assert process.returncode == 0, process.stderr

@@ -48,6 +48,20 @@ def test_ctrl_c_in_a_wait_stops_the_work():
 
 
 @in_new_process
+def test_ctrl_c_in_a_wait_undoes_the_step():
+    state = [mx.array([3.0])]
+
+    @mx.compile
+    def step():
+        state[0] = endless(state[0] + 1)
+
+    step()
+    mx.async_eval(state)
+    stop_waiting_for(state)
+    assert state[0].item() == 3
+
+
+@in_new_process
 def test_the_child_of_a_fork_has_a_background_of_its_own():
     start_endless_work()
     if (child := os.fork()) == 0:
@@ -101,20 +115,6 @@ def test_a_pipelined_decoder_gives_the_bits_of_eval_and_updates_its_cache_in_pla
 
 
 @in_new_process
-def test_calls_that_an_earlier_evaluation_left_out_still_run_in_order():
-    state = [mx.array(1)]
-
-    @mx.compile
-    def step(digit):
-        state[0] = state[0] * 10 + digit
-
-    for digit in range(2, 8):
-        step(mx.array(digit))
-        mx.async_eval(state if digit % 3 == 1 else mx.ones(2) * digit)
-    assert state[0].item() == 1234567
-
-
-@in_new_process
 def test_a_bad_index_raises_from_each_use_and_spoils_no_other_array():
     cache = mx.array(np.zeros(8))
     cache[1] = 7
@@ -122,6 +122,7 @@ def test_a_bad_index_raises_from_each_use_and_spoils_no_other_array():
     mx.async_eval(bad)
     assert cache.tolist() == [0, 7, 0, 0, 0, 0, 0, 0]
     for use in mx.async_eval, mx.eval, np.array:
+        mx.async_eval(cache * 2)
         with pytest.raises(IndexError, match="index 8 is out of range"):
             use(bad + 1)
 
@@ -137,6 +138,7 @@ def test_a_step_that_fails_is_undone_only_with_its_error(bad_step):
 
     for position in range(4):
         step(mx.array(99 if position == bad_step else position - 1))
+        mx.async_eval(mx.ones(2) * position)  # As a loop that prepares its next batch would.
         for evaluate in (mx.async_eval, mx.eval) if position == 3 else (mx.async_eval,):
             try:
                 evaluate(state)

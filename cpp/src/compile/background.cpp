@@ -54,8 +54,6 @@ class BackgroundThread {
     has_work_.notify_one();
   }
 
-  bool take_failure() { return std::exchange(has_failed_, false); }
-
  private:
   std::function<void()> next_work() {
     std::unique_lock lock(mutex_);
@@ -72,8 +70,7 @@ class BackgroundThread {
         const std::function<void()> work = next_work();
         evaluation_mutex().take_over();
         work();
-      } catch (...) {
-        has_failed_ = true;
+      } catch (...) {  // NOLINT(bugprone-empty-catch): whoever needs the arrays tries again.
       }
       evaluation_mutex().unlock();
     }
@@ -82,7 +79,6 @@ class BackgroundThread {
   std::mutex mutex_;
   std::condition_variable has_work_;
   std::function<void()> work_;
-  bool has_failed_ = false;  // Guarded by the evaluation mutex.
 };
 
 /// Guarded by the evaluation mutex. The child of a fork starts another.
@@ -101,7 +97,7 @@ struct WaitAtThreadExit {
 bool background_is_ready() {
   if (!evaluation_mutex().is_locked_once() || !host().allows_background()) return false;
   if (background == nullptr) background = BackgroundThread::start();
-  return background != nullptr && !background->take_failure();
+  return background != nullptr;
 }
 
 void start_in_background(std::function<void()> work) {
@@ -111,6 +107,6 @@ void start_in_background(std::function<void()> work) {
   background->give(std::move(work));
 }
 
-bool is_background_thread() { return is_in_background; }
+bool errors_go_unseen() { return is_in_background && !evaluation_mutex().waiter_was_interrupted(); }
 
 }  // namespace plait

@@ -133,8 +133,8 @@ void run_calls(Operations operations, const Arrays& roots, Completion completion
     try {
       run_call(*call, completion);
     } catch (...) {
-      // In the background nobody would learn that a step was undone, so it stays pending.
-      if (!is_background_thread()) recover_from(*call, roots);
+      // A step is never undone in silence.
+      if (!errors_go_unseen()) recover_from(*call, roots);
       throw;
     }
   }
@@ -207,17 +207,34 @@ struct NewWork {
   std::vector<std::weak_ptr<Operation>> older;
 };
 
+/// Whether it may raise an error that must not wait, or belongs to the GPU's way of returning
+/// early.
+bool needs_caller(const std::shared_ptr<Operation>& operation) {
+  return operation->was_left_by_failure || communicates(operation->primitive) ||
+         operation->device != Device::Cpu;
+}
+
+void run_in_background(Operations operations, const Arrays& roots) {
+  const DeviceScope device(Device::Cpu);
+  try {
+    run_calls(std::move(operations), roots, Completion::Awaited);
+    run_together(pending_behind(roots), roots);
+  } catch (...) {
+    for (const auto& operation : pending_behind(roots)) operation->was_left_by_failure = true;
+    throw;
+  }
+}
+
 bool try_in_background(const Arrays& roots) {
   // This walk costs least now: the graph is in the cache, and the last evaluation is still running.
   NewWork work(roots);
   std::unique_lock lock(evaluation_mutex());
   if (!background_is_ready()) return false;
-  begin_evaluation();
   if (!work.is_all()) work.operations = pending_behind(roots);
+  if (std::ranges::any_of(work.operations, needs_caller)) return false;
+  begin_evaluation();
   start_in_background([roots, operations = std::move(work.operations)]() mutable {
-    const DeviceScope device(Device::Cpu);
-    run_calls(std::move(operations), roots, Completion::Awaited);
-    run_together(pending_behind(roots), roots);
+    run_in_background(std::move(operations), roots);
   });
   lock.release();
   return true;

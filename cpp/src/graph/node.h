@@ -39,6 +39,8 @@ struct Operation {
   std::uint64_t serial = 0;
   Origin origin;
   Device device = Device::Cpu;
+  /// Whether work in the background failed and left it pending. Guarded by the evaluation mutex.
+  bool was_left_by_failure = false;
 
   Operation(Primitive primitive, Arrays inputs);
   Operation(const Operation&) = delete;
