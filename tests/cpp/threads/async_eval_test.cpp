@@ -22,9 +22,10 @@ TEST_CASE("Threads each extend a graph that the background is evaluating") {
       }
       async_eval({x});
     }
-    CHECK(all(x == 120).item<bool>());
+    CHECK(x.to_vector<float>() == std::vector<float>(x.size(), 120));
   };
-  run_together({pipeline, pipeline, [] { CHECK(sum(ones({1 << 18})).item<float>() == 1 << 18); }});
+  run_together(
+      {pipeline, pipeline, [] { CHECK(sum(ones({500000})).to_vector<float>()[0] == 500000); }});
   set_thread_count(threads);
 }
 
