@@ -58,7 +58,9 @@ void read(const std::vector<Vector>& memory) {
 template <class Work>
 double best_seconds(int threads, const Work& work) {
   std::chrono::duration<double> best = std::chrono::hours(1);
-  for (int round = 0; round < 5; ++round) {
+  // The system may keep new threads on one core for a while, which would halve the figure.
+  const auto end = std::chrono::steady_clock::now() + std::chrono::seconds(5);
+  while (std::chrono::steady_clock::now() < end) {
     const auto start = std::chrono::steady_clock::now();
     std::vector<std::thread> team;
     team.reserve(threads);
