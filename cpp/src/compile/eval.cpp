@@ -71,14 +71,13 @@ void run_call(const Operation& call, Completion completion = Completion::Awaited
   run_together(pending_behind(call.inputs), call.inputs);
   finish_unfinished_run();
 
-  std::vector<PlanInput> layouts;
-  layouts.reserve(call.inputs.size());
+  std::vector<bool> donated;
+  donated.reserve(call.inputs.size());
   for (const Array& input : call.inputs) {
     input.value()->detach();
-    layouts.push_back(
-        {input.value()->storage()->strides, input.value().use_count() == 1 && can_donate(input)});
+    donated.push_back(input.value().use_count() == 1 && can_donate(input));
   }
-  const auto plan = std::get<Call>(call.primitive).executable->plan_for(std::move(layouts));
+  const auto plan = std::get<Call>(call.primitive).executable->plan_for(call.inputs, donated);
   std::vector<Storage> results = execute(*plan, call.inputs, completion);
   for (std::size_t index = 0; index < outputs.size(); ++index) {
     if (outputs[index]) outputs[index]->set_storage(std::move(results[index]));

@@ -66,6 +66,27 @@ void Executable::check_indices(const Arrays& inputs) {
   }
 }
 
+std::shared_ptr<const Plan> Executable::plan_for(const Arrays& inputs,
+                                                 const std::vector<bool>& donated) {
+  const std::scoped_lock lock(evaluation_mutex());
+  const auto strides_of = [&](std::size_t input) -> const Strides& {
+    return inputs[input].value()->storage()->strides;
+  };
+  // Most calls repeat the latest, and need not copy the strides of every weight to find that out.
+  bool is_latest = !plans_.empty();
+  for (std::size_t input = 0; is_latest && input < inputs.size(); ++input) {
+    const PlanInput& latest = plans_.front().inputs[input];
+    is_latest = latest.donated == donated[input] && latest.strides == strides_of(input);
+  }
+  if (is_latest) return plans_.front().plan;
+  std::vector<PlanInput> layouts;
+  layouts.reserve(inputs.size());
+  for (std::size_t input = 0; input < inputs.size(); ++input) {
+    layouts.push_back({strides_of(input), donated[input]});
+  }
+  return plan_for(std::move(layouts));
+}
+
 std::shared_ptr<const Plan> Executable::plan_for(std::vector<PlanInput> inputs) {
   const std::scoped_lock lock(evaluation_mutex());
   const auto known = std::ranges::find(plans_, inputs, &Entry::inputs);

@@ -22,7 +22,8 @@ class Executable {
   const PreviousValues& previous() const { return previous_; }
   /// Made at the first use: a graph that is only ever inlined needs none.
   const Schedule& schedule();
-  std::shared_ptr<const Plan> plan_for(std::vector<PlanInput> inputs);
+  /// For evaluated inputs.
+  std::shared_ptr<const Plan> plan_for(const Arrays& inputs, const std::vector<bool>& donated);
   /// The plan that ran last, or else the one for row-major inputs that are kept. With a count
   /// of `threads` it is made anew for so many, and not to be run.
   std::shared_ptr<const Plan> typical_plan(std::optional<int> threads = {});
@@ -38,6 +39,7 @@ class Executable {
   };
 
   void find_input_checks();
+  std::shared_ptr<const Plan> plan_for(std::vector<PlanInput> inputs);
 
   std::shared_ptr<const Graph> graph_;
   PreviousValues previous_;

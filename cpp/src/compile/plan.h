@@ -16,7 +16,7 @@ namespace plait {
 
 struct Plan {
   struct Step {
-    std::unique_ptr<Kernel> kernel;
+    std::shared_ptr<const Kernel> kernel;
     const Backend* backend = nullptr;
     /// Where its inputs, its outputs and then its workspace start in `operands`.
     std::size_t first_operand = 0;

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "compile/control_flow_kernels.h"
+#include "compile/kernel_cache.h"
 #include "compile/plan.h"
 #include "compile/view.h"
 #include "core/communicator.h"
@@ -84,7 +85,7 @@ class Planner {
 
  private:
   struct PendingStep {
-    std::unique_ptr<Kernel> kernel;
+    std::shared_ptr<const Kernel> kernel;
     const Backend* backend;
     Views inputs;
     Views outputs;
@@ -343,13 +344,13 @@ class Planner {
   bool add_kernel(const KernelSpec& spec, const Views& inputs, const Views& outputs) {
     if (all_empty(outputs)) return false;
     const Backend& backend = backend_of(device_);
-    add_step(backend, backend.prepare(spec, {layouts_of(inputs), layouts_of(outputs)}), inputs,
-             outputs);
+    add_step(backend, kernels_.prepare(backend, spec, layouts_of(inputs), layouts_of(outputs)),
+             inputs, outputs);
     if (const auto& summary = steps_.back().summary) summary->count_work(spec);
     return true;
   }
 
-  void add_step(const Backend& backend, std::unique_ptr<Kernel> kernel, const Views& inputs,
+  void add_step(const Backend& backend, std::shared_ptr<const Kernel> kernel, const Views& inputs,
                 const Views& outputs) {
     const auto touch = [&, step = static_cast<int>(steps_.size())](std::size_t index) {
       Block& block = needs_.blocks[index];
@@ -426,6 +427,7 @@ class Planner {
   std::vector<bool> wanted_row_major_;
   bool summarizes_;
   MemoryNeeds needs_;
+  KernelCache kernels_;
   std::vector<PendingStep> steps_;
   double bytes_touched_ = 0;
 

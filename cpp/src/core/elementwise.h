@@ -62,16 +62,20 @@ struct Program {
   struct Constant {
     Scalar value;  ///< Already rounded to `dtype`.
     Dtype dtype;
+    bool operator==(const Constant&) const = default;
   };
   struct Instruction {
     ElementOp op;
     Dtype dtype;  ///< Of the result.
     std::array<int, 3> operands;
+    bool operator==(const Instruction&) const = default;
   };
 
   std::vector<Constant> constants;
   std::vector<Instruction> instructions;
   std::vector<int> outputs;  ///< Distinct values, each the result of an instruction.
+
+  bool operator==(const Program&) const = default;
 };
 
 }  // namespace plait

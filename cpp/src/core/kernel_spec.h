@@ -86,6 +86,7 @@ struct Reduce {
 struct MapReduce {
   Program program;
   Reduce reduce;
+  bool operator==(const MapReduce&) const = default;
 };
 
 /// x -> the uint32 position of the first Max or Min (or NaN), with extent 1 on the axis.

@@ -80,9 +80,11 @@ Value::Value(ArrayType type, std::shared_ptr<Operation> producer, std::size_t in
     : type(std::move(type)),
       traces(producer->traces),
       producer_(std::move(producer)),
-      index_(index) {}
+      index_(index),
+      has_producer_(true) {}
 
 std::shared_ptr<Operation> Value::producer() const {
+  if (!has_producer_) return nullptr;
   const ShortLock lock;
   return producer_;
 }
@@ -93,10 +95,11 @@ std::size_t Value::index() const {
 }
 
 void Value::detach() {
-  if (!is_stored_ || traces.any_open()) return;
+  if (!is_stored_ || !has_producer_ || traces.any_open()) return;
   std::shared_ptr<Operation> former;  // Freed after the lock is.
   const ShortLock lock;
   former.swap(producer_);
+  has_producer_.store(false, std::memory_order_release);
 }
 
 void Value::set_storage(Storage storage) {
@@ -110,6 +113,7 @@ void Value::set_storage(Storage storage) {
 void Value::redirect(std::shared_ptr<Operation> producer) {
   const ShortLock lock;
   producer_.swap(producer);
+  has_producer_ = true;
   index_ = 0;
 }
 

@@ -83,6 +83,8 @@ struct Value {
   std::size_t index_ = 0;
   Storage storage_;
   std::atomic<bool> is_stored_ = false;
+  /// If false, `producer_` is null, which spares the weights of a model the lock.
+  std::atomic<bool> has_producer_ = false;
 };
 
 /// Adds an operation to the graph, on the default device.
