@@ -164,3 +164,83 @@ def test_work_on_a_transposed_array_transposes_nothing():
     compiled = mx.compile(function)
     compiled(normal(3, 4, 5))
     assert mx.explain(compiled).kernels == 2
+
+
+def sorted_experts(x, weights, ids, *, gathers=True):
+    """The rows' products in the order of their experts, and the positions that undo that order."""
+    order = mx.argsort(ids)
+    rows = x[order] if gathers else mx.maximum(x[order], -100)
+    if isinstance(weights, tuple):
+        y = mx.gather_qmm(rows, *weights, rhs_indices=ids[order], group_size=32, bits=4)
+    else:
+        y = mx.gather_mm(rows, weights.swapaxes(1, 2), rhs_indices=ids[order])
+    return y, mx.argsort(order)
+
+
+def step_names(function, *arguments):
+    compiled = mx.compile(function)
+    mx.eval(compiled(*arguments))
+    return [step.name for step in mx.explain(compiled).steps]
+
+
+@pytest.mark.parametrize("gathers", [True, False])
+@pytest.mark.parametrize("form", ["float32", "bfloat16", "quantized"])
+@pytest.mark.parametrize(("rows", "height"), [(2, 1), (9, 2), (150, 1)])
+def test_an_expert_product_writes_its_rows_unsorted(rows, height, form, gathers):
+    parts, exact = packed(4, 40, 64)
+    dtype = mx.bfloat16 if form == "bfloat16" else mx.float32
+    weights = parts if form == "quantized" else mx.array(exact).astype(dtype)
+    x = normal(rows, height, 64).astype(dtype)
+    ids = np.random.default_rng(0).choice([0, 1, 1, 1, 3], rows)
+
+    def unsorted(x, weights, ids):
+        y, inverse = sorted_experts(x, weights, ids, gathers=gathers)
+        return y[inverse]
+
+    arguments = x, weights, mx.array(ids)
+    with mx.stream(mx.cpu):
+        y, inverse = sorted_experts(*arguments, gathers=gathers)
+        apart = np.array(y.astype(mx.float32))[np.array(inverse)]
+        expected = np.array(x.astype(mx.float32)) @ exact[ids].swapaxes(1, 2)
+        np.testing.assert_allclose(apart, expected, atol=0.3 if form == "bfloat16" else 1e-4)
+        for function in (unsorted, mx.compile(unsorted)):
+            np.testing.assert_array_equal(np.array(function(*arguments).astype(mx.float32)), apart)
+        assert step_names(unsorted, *arguments)[-1] in ("gather_mm", "quantized_mm")
+
+
+# Each would repeat the product, change its size, or take something other than its rows.
+OTHER_USES = {
+    "read again": lambda xp, y, inverse: y[inverse] + y,
+    "read again as a view": lambda xp, y, inverse: (z := y.reshape(12, 12))[inverse] + z,
+    "some rows": lambda xp, y, inverse: y[inverse[:5]],
+    "repeated rows": lambda xp, y, inverse: y[inverse // 2],
+    "columns": lambda xp, y, inverse: y[..., inverse],
+    "transposed": lambda xp, y, inverse: y.swapaxes(0, 2)[inverse],
+    "half rows": lambda xp, y, inverse: y.reshape(24, 6)[xp.argsort(-xp.arange(24))],
+}
+
+
+@pytest.mark.parametrize("name", OTHER_USES)
+def test_other_gathers_of_an_expert_product_leave_it_as_it_is(name):
+    arguments = normal(12, 1, 8), normal(3, 12, 8, seed=1), mx.array([2, 0, 1, 1] * 3)
+
+    def used(*arguments):
+        return OTHER_USES[name](mx, *sorted_experts(*arguments))
+
+    expected = OTHER_USES[name](np, *map(np.array, sorted_experts(*arguments)))
+    for function in (used, mx.compile(used)):
+        assert_close(function(*arguments), expected)
+    assert step_names(used, *arguments).count("gather_mm") == 1
+
+
+def test_steps_that_differ_only_in_a_constant_do_not_share_a_kernel():
+    factors = [0.0, -0.0, *range(2, 40), -0.0, 0.0, 39]
+    inputs = [mx.full((3,), 1.0 + index) for index in range(len(factors))]
+    mx.eval(inputs)
+
+    def scaled(inputs):
+        return [x * float(factor) for x, factor in zip(inputs, factors, strict=True)]
+
+    expected = np.array(inputs) * np.float32(factors)[:, None]
+    for function in (scaled, mx.compile(scaled)):
+        assert np.array(mx.stack(function(inputs))).tobytes() == expected.tobytes()

@@ -6,6 +6,7 @@
 
 #include "compile/hashing.h"
 #include "compile/operand_folding.h"
+#include "compile/result_folding.h"
 #include "core/backend.h"
 #include "core/buffer.h"
 #include "core/error.h"
@@ -82,6 +83,7 @@ class Simplifier final : private Rewriter {
     note_new_values();
     graph_.outputs = splice(source, std::move(inputs));
     eliminate_dead_code(graph_.equations, graph_);
+    fold_unsorting(graph_);
     return std::move(graph_);
   }
 

@@ -16,8 +16,8 @@ enum class OptimizationLevel : std::uint8_t {
 };
 
 /// Inlines calls and the composites that have no kernel, folds into products the work that
-/// makes their operands, and drops dead code. The result is only fit to run: what guided the
-/// transforms, such as StopGradient, is gone.
+/// makes their operands or reorders their results, and drops dead code. The result is only fit to
+/// run: what guided the transforms, such as StopGradient, is gone.
 Graph simplify(const Graph& graph, OptimizationLevel level);
 
 /// Whether the primitive only shows elements of its operand.
