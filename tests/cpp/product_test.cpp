@@ -64,6 +64,17 @@ TEST_CASE("Matmul is right across the edges of its blocks") {
   check_matmul({{1, 1100, 1, 1070}, dtype_mixes[1], Order::RowMajor, Order::RowMajor});
 }
 
+TEST_CASE("A few rows times short rows of weights are right in parts of the depth") {
+  for (const Size size : {Size{1, 1, 131, 2048}, Size{1, 3, 1999, 300}, Size{1, 4, 16500, 17}}) {
+    for (const Dtypes dtypes : {dtype_mixes[0], dtype_mixes[1]}) {
+      check_matmul({size, dtypes, pick(common_orders), Order::RowMajor});
+    }
+  }
+  Operand x = normal_values({1, 3, 1999}, Order::RowMajor, Dtype::Float32);
+  Operand weights = normal_values({1, 1999, 300}, Order::RowMajor, Dtype::Float32);
+  check_thread_counts([&] { return run(Matmul{}, x, weights, {}, {{1, 3, 300}, Dtype::Float32}); });
+}
+
 TEST_CASE("Matmul follows several batch axes") {
   for (const Size size : {Size{24, 5, 9, 7}, Size{24, 1, 9, 1}, Size{24, 1, 40, 6}}) {
     for (const Order left_order : all_orders) {

@@ -2,6 +2,7 @@
 // threads and the depth is long: the parts of the depth become one more batch axis, and are summed.
 #include <algorithm>
 #include <array>
+#include <bit>
 
 #include "cpu/instruction_set.h"
 #include "cpu/kernels.h"
@@ -21,6 +22,10 @@ constexpr std::int64_t most_parts = 32;
 // A part must repay the adding of its result, and the starting of a task.
 constexpr std::int64_t least_depth = 1024;
 constexpr std::int64_t least_volume = 1 << 15;
+constexpr std::int64_t least_streamed_weights = 1 << 17;
+
+/// Two pages of float32.
+constexpr std::int64_t most_uncut_columns = 2048;
 
 /// The kernel for `count` parts of this depth, each with a float32 result.
 std::unique_ptr<Kernel> prepare_parts(const KernelLayouts& layouts, std::int64_t count,
@@ -96,17 +101,35 @@ class SplitKKernel final : public Kernel {
   std::array<std::int64_t, 2> rest_bytes_{};  ///< Where the rest starts in each operand.
 };
 
+/// Whether it is one GEMV over row-major weights, whose rows are too short to cut: each thread's
+/// cache would fetch the others' columns as well.
+bool has_short_rows_to_stream(const KernelLayouts& layouts) {
+  const Shape& result = layouts.outputs[0].shape;
+  const std::int64_t rows = result.end()[-2];
+  const std::int64_t columns = result.back();
+  return element_count(result) == rows * columns && rows <= rows_per_pass &&
+         columns >= cache_line_floats && columns <= most_uncut_columns &&
+         layouts.inputs[1].strides.back() == 1;
+}
+
 /// How many parts the depth is worth splitting into, or fewer than two. It depends on the shapes
 /// alone, so the result does not depend on the number of threads.
 std::int64_t count_parts(const KernelLayouts& layouts) {
   const Layout& result = layouts.outputs[0];
   const std::int64_t size = element_count(result.shape);
   if (!sums_in_float(result.dtype) || size > largest_result) return 1;
+  const std::int64_t depth = layouts.inputs[0].shape.back();
+  const std::int64_t parts =
+      std::min(most_parts, depth / std::max(least_depth, least_volume / size));
   // A matrix and a vector are read once whichever way they are cut, and fastest in long lines.
+  if (has_short_rows_to_stream(layouts)) {
+    const auto streams =
+        static_cast<std::uint64_t>(depth * result.shape.back() / least_streamed_weights);
+    return std::clamp(static_cast<std::int64_t>(std::bit_floor(streams)), parts, most_parts);
+  }
   const auto [shorter, longer] = std::minmax(result.shape.end()[-2], result.shape.back());
   if (shorter <= rows_per_pass && longer > 256) return 1;
-  const std::int64_t depth = layouts.inputs[0].shape.back();
-  return std::min(most_parts, depth / std::max(least_depth, least_volume / size));
+  return parts;
 }
 
 }  // namespace
