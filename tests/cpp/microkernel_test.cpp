@@ -99,7 +99,18 @@ TEST_CASE("The bits of a product do not depend on the number of threads") {
     CHECK(check_thread_counts([&] { return run(Matmul{}, deep, wide, {}, {{1, 70, 330}, sums}); }) >
           8);
     check_thread_counts([&] { return run(GatherMM{}, x, experts, ids, {{900, 1, 300}, sums}); });
+    check_thread_counts([&] { return run(Matmul{}, deep, wide, {}, {{1, 70, 330}, bfloat16}); });
     check_thread_counts([&] { return run(SegmentMM{9}, x, y, ids, {{9, 40, 300}, sums}); });
+  });
+}
+
+TEST_CASE("A bfloat16 result is rounded once, however tall or deep its product is") {
+  for_each_microkernel([](const std::string& name) {
+    if (multiplies_integers(name)) return;
+    constexpr Dtypes halves = {bfloat16, bfloat16, bfloat16};
+    check_matmul({{1, 1543, 6, 21}, halves, Order::Transposed, Order::RowMajor});
+    check_matmul({{1, 13, 2101, 135}, halves, Order::RowMajor, Order::Transposed});
+    check_matmul({{1, 13, 1101, 135}, halves, Order::RowMajor, Order::RowMajor});
   });
 }
 

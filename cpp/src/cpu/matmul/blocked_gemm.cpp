@@ -183,15 +183,19 @@ class BlockedGemm final : public Gemm {
         const SumRows sums = sums_from(column);
         const PackedOperand right =
             blocked.right.read(column_block, step, can_stay(Side::Right), scratch + left_bytes_);
+        const ResultMatrix result = piece.result.from(0, column);
+        const bool is_last = step + depth == piece.depth;
+        const bool rounds = is_last && kernel_.rounds && result.dtype == Dtype::BFloat16;
         kernel_.multiply({{piece.rows, column_block.size(), depth},
                           left,
                           right,
                           sums,
                           step > 0,
                           group_size,
-                          prefetch_after(blocked, next, step, column)});
-        if (!in_result && step + depth == piece.depth) {
-          packing_.unpack(sums, piece.rows, column_block.size(), piece.result.from(0, column));
+                          prefetch_after(blocked, next, step, column),
+                          rounds ? &result : nullptr});
+        if (is_last && !in_result && !rounds) {
+          packing_.unpack(sums, piece.rows, column_block.size(), result);
         }
       }
     }

@@ -38,7 +38,7 @@ bool suits_integers(const Product& product) {
 // Six packed rows take under half of an L1 cache of 32 KiB.
 constexpr Blocking float_blocking = {12, 384, 512, 16, most_gemv_rows};
 // Cores with these instructions have an L2 cache of 1 MiB or more, and a panel takes a quarter.
-constexpr Blocking bfloat16_blocking = {12, 384, 2048, 32, most_gemv_rows};
+constexpr Blocking bfloat16_blocking = {12, 384, 2048, 32, most_gemv_rows, 768};
 // A packed row block takes half of an L2 cache of 2 MiB.
 constexpr Blocking amx_blocking = {32, 256, 2048, 32, rows_per_pass};
 
@@ -91,8 +91,9 @@ Microkernels find_microkernels() {
   const auto add_bfloat16 = [&](const char* name, MultiplyBlock* multiply, std::int64_t steps,
                                 bool is_default) {
     all.push_back({name, is_bfloat16, bfloat16_rows({1, steps}),
-                   bfloat16_panels(width, {width, steps}), multiply, bfloat16_blocking,
-                   is_default});
+                   bfloat16_panels(bfloat16_panel_width, {width, steps}), multiply,
+                   bfloat16_blocking, is_default});
+    all.back().rounds = true;
   };
 
   if (const auto* tiles = extended_routines<AmxMicrokernels, Amx>()) add_amx(all, *tiles, false);

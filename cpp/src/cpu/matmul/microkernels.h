@@ -15,6 +15,8 @@ struct Blocking {
   std::int64_t block_depth;  ///< KC: the most of the depth that is packed at a time.
   std::int64_t depth_unit;
   std::int64_t gemv_rows;  ///< With so few rows, dense weights are better left unpacked.
+  /// MC for a product that has at least two such blocks, and so still has cells for many threads.
+  std::int64_t tall_block_rows = block_rows;
 };
 
 struct Microkernel {
@@ -28,6 +30,8 @@ struct Microkernel {
   bool is_default = true;
   /// Whether it takes float16 and float32 exactly, as sums of bfloat16 terms.
   bool splits = false;
+  /// Whether it can write a bfloat16 result itself: see `BlockProduct::rounded`.
+  bool rounds = false;
   /// Optional. Each thread calls these before and after its work.
   void (*enter)() = nullptr;
   void (*leave)() = nullptr;

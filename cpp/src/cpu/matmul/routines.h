@@ -120,18 +120,25 @@ struct BlockProduct : Extents {
   bool accumulates;
   int group_size = 0;
   PrefetchTargets prefetch{};
+  /// A bfloat16 result, which takes the totals in place of `sums`. Only `BFloat16Microkernels` may
+  /// be given one.
+  const ResultMatrix* rounded = nullptr;
 };
 
 using MultiplyBlock = void(const BlockProduct& product);
 
 // The microkernels that keep their sums in vector registers take their left operand as rows, and
-// their right one as panels of `panel_width`.
+// their right one as panels, of `panel_width` unless they say otherwise.
 
 struct FloatMicrokernel {
   std::int64_t lanes;
   std::int64_t panel_width;
   MultiplyBlock* multiply;
 };
+
+/// A tile of bfloat16 may span several panels, each a cache line wide. Packing a linear layer's
+/// weights then writes to memory in order.
+inline constexpr int bfloat16_panel_width = 16;
 
 struct BFloat16Microkernels {
   MultiplyBlock* dot;
@@ -179,9 +186,10 @@ struct GemvRoutines {
 /// For codes that run down contiguous columns, as their scales and biases do.
 struct QuantizedGemvRoutines {
   std::int64_t (*most_rows)(const QuantizedFormat& format);  ///< At most `most_gemv_rows`.
-  /// `scratch` has `encoded_row_floats` for each row.
+  /// `scratch` has `encoded_row_floats` for each row. `has_halves` says that the rows and the
+  /// scales were stored in half precision, so that the rows may be rounded to 16-bit integers.
   void (*multiply)(const GemvProduct& product, const Matrix& words,
-                   const QuantizationGroups& groups, float* scratch);
+                   const QuantizationGroups& groups, bool has_halves, float* scratch);
 };
 
 /// A row's elements, padded to the 256 codes that a vector may hold, and a sum for each group.

@@ -169,16 +169,37 @@ std::vector<double> guided_cuts(int threads, double nanoseconds) {
   return cuts;
 }
 
+/// A GEMV is brief, and each task starts a new stream from memory. So it is cut into few rounds of
+/// an equal task for each thread, and each round takes three quarters of what is left.
+std::vector<double> gemv_cuts(int threads, double nanoseconds) {
+  const double shortest_round =
+      std::max(threads * shortest_task_nanoseconds / nanoseconds, 1.0 / 32);
+  std::vector<double> cuts = {0};
+  for (double left = 1; left > 0;) {
+    const double later = threads > 1 && left / 4 >= shortest_round ? left / 4 : 0;
+    for (int tasks = threads - 1; tasks >= 0; --tasks) {
+      cuts.push_back(1 - later - (left - later) * tasks / threads);
+    }
+    left = later;
+  }
+  return cuts;
+}
+
+bool is_gemv(const Product& product) {
+  return Gemv(product, microkernel_for(product).blocking.gemv_rows).takes(product);
+}
+
 }  // namespace
 
 Scheduler::Scheduler(const Product& largest, const Extents& typical_size, std::int64_t count,
                      bool is_single) {
-  choose_gemm(largest);
+  choose_gemm(largest, typical_size.rows);
   const Product typical = resized(largest, typical_size);
   const double nanoseconds = static_cast<double>(count) * nanoseconds_for(typical, largest);
   threads_ = threads_for(nanoseconds);
   const int cut_for = gemm_->depends_on_cuts() ? nominal_threads : threads_;
-  cuts_ = guided_cuts(cut_for, nanoseconds);
+  cuts_ = !gemm_->depends_on_cuts() && is_gemv(typical) ? gemv_cuts(threads_, nanoseconds)
+                                                        : guided_cuts(cut_for, nanoseconds);
   if (cuts_.size() > 2) shorten_row_blocks(typical, count, is_single, cut_for);
   share_left(typical, count);
 
@@ -193,13 +214,14 @@ Scheduler::Scheduler(const Product& largest, const Extents& typical_size, std::i
                 gemm_->packed_bytes(first_row_block(typical, grid), Side::Right);
 }
 
-void Scheduler::choose_gemm(Product largest) {
+void Scheduler::choose_gemm(Product largest, std::int64_t typical_rows) {
   const Microkernel& kernel = microkernel_for(largest);
   const auto& groups = largest.groups;
   const std::int64_t group = groups && !groups->run_down_columns ? groups->format.group_size : 1;
-  const bool is_gemv = Gemv(largest, kernel.blocking.gemv_rows).takes(largest);
-  units_ = {kernel.blocking.row_unit, kernel.blocking.block_rows,
-            std::max(group, is_gemv ? gemv_column_unit : gemm_column_unit)};
+  const Blocking& blocking = kernel.blocking;
+  const bool is_tall = typical_rows >= 2 * blocking.tall_block_rows;
+  units_ = {blocking.row_unit, is_tall ? blocking.tall_block_rows : blocking.block_rows,
+            std::max(group, is_gemv(largest) ? gemv_column_unit : gemm_column_unit)};
 
   const Dtype result = largest.result.dtype;
   const bool is_all_float32 = largest.left.dtype == Dtype::Float32 &&

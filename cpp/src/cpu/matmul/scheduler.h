@@ -28,7 +28,7 @@ class Scheduler {
   void run(const ProductList& products, std::byte* workspace) const;
 
  private:
-  void choose_gemm(Product largest);
+  void choose_gemm(Product largest, std::int64_t typical_rows);
   void shorten_row_blocks(const Product& typical, std::int64_t count, bool is_single, int threads);
   void share_left(const Product& typical, std::int64_t count);
 

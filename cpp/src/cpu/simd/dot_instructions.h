@@ -13,6 +13,12 @@ namespace plait::cpu::PLAIT_SIMD_NAMESPACE {
 inline Floats dot_bfloat16(Words a, Words b, Floats sums) {
   return _mm512_dpbf16_ps(sums, bit_cast<__m512bh>(a), bit_cast<__m512bh>(b));
 }
+
+/// Rounds and stores the first `count` sums, if there are fewer than a vector has.
+inline void store_sums(BFloat16* destination, Floats sums, std::int64_t count) {
+  _mm256_mask_storeu_epi16(destination, first_lanes(count),
+                           bit_cast<__m256i>(_mm512_cvtneps_pbh(sums)));
+}
 #elif defined(__ARM_FEATURE_BF16_VECTOR_ARITHMETIC)
 inline Floats dot_bfloat16(Words a, Words b, Floats sums) {
   return vbfdotq_f32(sums, bit_cast<bfloat16x8_t>(a), bit_cast<bfloat16x8_t>(b));
@@ -20,6 +26,11 @@ inline Floats dot_bfloat16(Words a, Words b, Floats sums) {
 
 inline Floats mmla_bfloat16(Words a, Words b, Floats sums) {
   return vbfmmlaq_f32(sums, bit_cast<bfloat16x8_t>(a), bit_cast<bfloat16x8_t>(b));
+}
+
+inline void store_sums(BFloat16* destination, Floats sums, std::int64_t count) {
+  if (count >= lanes) return store(destination, sums);
+  store_first(destination, sums, count);
 }
 #endif
 

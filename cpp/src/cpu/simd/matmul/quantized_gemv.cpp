@@ -35,7 +35,7 @@ struct EncodedRow {
   float* group_sums;
 };
 
-template <class Code>
+template <class Code, class Dot>
 void encode_row(const float* x, std::int64_t depth, int group_size, EncodedRow row) {
   constexpr int per_lane = codes_per_lane<Code>;
   for (std::int64_t start = 0; start < depth; start += per_lane * lanes) {
@@ -45,7 +45,7 @@ void encode_row(const float* x, std::int64_t depth, int group_size, EncodedRow r
       values[index] = step < depth ? load(x + step) : Floats{};
     }
     deinterleave(values);
-    Fastest<Code>::Dot::encode(values, row.chunks + start);
+    Dot::encode(values, row.chunks + start);
   }
   std::int64_t group = 0;
   for (std::int64_t start = 0; Code::has_biases && start < depth; start += group_size, ++group) {
@@ -56,26 +56,27 @@ void encode_row(const float* x, std::int64_t depth, int group_size, EncodedRow r
   }
 }
 
-/// Where the columns that are taken together start in one matrix, and how far to prefetch ahead.
+/// The columns of one matrix that are taken together, and how far to prefetch ahead of them.
 struct Columns {
-  [[gnu::always_inline]] Columns(const Matrix& matrix, std::int64_t first, std::int64_t last,
-                                 std::int64_t ahead)
-      : prefetch_distance(ahead * matrix.columns.stride * matrix.element_bytes) {
-    for (int column = 0; column < columns_together; ++column) {
-      starts[column] = matrix.origin +
-                       smaller(first + column, last) * matrix.columns.stride * matrix.element_bytes;
-    }
+  Columns(const Matrix& matrix, std::int64_t ahead)
+      : first(matrix.origin),
+        stride(matrix.columns.stride * matrix.element_bytes),
+        prefetch_distance(ahead * stride) {}
+
+  [[gnu::always_inline]] const std::byte* start(int column) const {
+    return first + column * stride;
   }
 
   /// Up to `count` scales or biases of one column.
   template <class Scale>
   [[gnu::always_inline]] Floats read(int column, std::int64_t index, std::int64_t count) const {
-    const Scale* source = reinterpret_cast<const Scale*>(starts[column]) + index;
+    const Scale* source = reinterpret_cast<const Scale*>(start(column)) + index;
     prefetch_ahead(source, prefetch_distance);
     return count >= lanes ? load(source) : load_first(source, count);
   }
 
-  const std::byte* starts[columns_together];
+  const std::byte* first;
+  std::int64_t stride;
   std::int64_t prefetch_distance;
 };
 
@@ -128,7 +129,7 @@ template <class Code>
 }
 
 /// Adds to `sums` the products of one row with the columns, whose groups have 2^`shift` lanes.
-template <class Code, class Scale>
+template <class Code, class Dot, class Scale>
 [[gnu::always_inline]] inline void add_products(const EncodedRow& row, const Columns& words,
                                                 const Columns& scales, const Columns& biases,
                                                 ColumnPrefetcher prefetcher, std::int64_t groups,
@@ -147,16 +148,16 @@ template <class Code, class Scale>
     Ints positions = lane_indices();
     const float* x = row.chunks + (group << shift) * codes_per_lane<Code>;
     const auto add_chunk = [&](std::int64_t byte, bool is_whole) __attribute__((always_inline)) {
-      prefetcher.run(words.starts[0], byte);
+      prefetcher.run(words.first, byte);
       Words codes[columns_together];
 #pragma GCC unroll 4
       for (int column = 0; column < columns_together; ++column) {
-        const std::byte* source = words.starts[column] + byte;
+        const std::byte* source = words.start(column) + byte;
         codes[column] = in_lanes<Code>(is_whole ? load_bits<Words>(source)
                                                 : load_first_bytes(source, column_bytes - byte));
       }
       Floats products[columns_together];
-      Fastest<Code>::Dot::multiply(codes, x, products);
+      Dot::multiply(codes, x, products);
 #pragma GCC unroll 4
       for (int column = 0; column < columns_together; ++column) {
         const Floats scale = permute(group_scales[column], positions >> shift);
@@ -174,7 +175,7 @@ template <class Code, class Scale>
   }
 }
 
-template <class Code, class Scale>
+template <class Code, class Dot, class Scale>
 void multiply_as(const GemvProduct& product, const Matrix& right, const QuantizationGroups& groups,
                  float* scratch) {
   const std::int64_t group_count = product.depth / groups.format.group_size;
@@ -183,32 +184,51 @@ void multiply_as(const GemvProduct& product, const Matrix& right, const Quantiza
   const std::int64_t ahead = columns_ahead(bytes);
   const ColumnPrefetcher prefetcher(right.columns.stride * right.element_bytes, bytes,
                                     chunk_bytes<Code>);
-  for (std::int64_t first = 0; first < product.columns; first += columns_together) {
-    const Columns words(right, first, product.columns - 1, ahead);
-    const Columns scales(groups.scales, first, product.columns - 1, 2 * ahead);
-    const Columns biases(groups.biases, first, product.columns - 1, 2 * ahead);
+  Columns words(right, ahead);
+  Columns scales(groups.scales, 2 * ahead);
+  Columns biases(groups.biases, 2 * ahead);
+  const std::int64_t strides[] = {words.stride, scales.stride, biases.stride};
+  for (std::int64_t first = 0, count = columns_together; first < product.columns; first += count) {
+    // Each of the last few columns takes the place of four.
+    if (product.columns - first < columns_together) {
+      count = 1;
+      words.stride = scales.stride = biases.stride = 0;
+    }
     for (std::int64_t row = 0; row < product.rows; ++row) {
       Floats sums[columns_together] = {};
-      add_products<Code, Scale>({scratch, row, product.depth}, words, scales, biases, prefetcher,
-                                group_count, shift, sums);
-      write_lane_sums(sums, product.columns - first, product.accumulates,
+      add_products<Code, Dot, Scale>({scratch, row, product.depth}, words, scales, biases,
+                                     prefetcher, group_count, shift, sums);
+      write_lane_sums(sums, count, product.accumulates,
                       product.sums.data + row * product.sums.stride + first);
     }
+    words.first += count * strides[0];
+    scales.first += count * strides[1];
+    biases.first += count * strides[2];
   }
 }
 
-void multiply(const GemvProduct& product, const Matrix& words, const QuantizationGroups& groups,
-              float* scratch) {
-  visit_code(groups.format, [&]<class Code>() {
-    for (std::int64_t row = 0; row < product.rows; ++row) {
-      encode_row<Code>(product.left.data + row * product.left.stride, product.depth,
-                       groups.format.group_size, {scratch, row, product.depth});
+template <class Code, class Dot>
+void multiply_with(const GemvProduct& product, const Matrix& words,
+                   const QuantizationGroups& groups, float* scratch) {
+  for (std::int64_t row = 0; row < product.rows; ++row) {
+    encode_row<Code, Dot>(product.left.data + row * product.left.stride, product.depth,
+                          groups.format.group_size, {scratch, row, product.depth});
+  }
+  visit_scale(groups.format.scale, groups.scales.dtype, [&]<class Scale>() {
+    if constexpr (!Code::has_biases || sizeof(Scale) > 1) {
+      multiply_as<Code, Dot, Scale>(product, words, groups, scratch);
     }
-    visit_scale(groups.format.scale, groups.scales.dtype, [&]<class Scale>() {
-      if constexpr (!Code::has_biases || sizeof(Scale) > 1) {
-        multiply_as<Code, Scale>(product, words, groups, scratch);
-      }
-    });
+  });
+}
+
+void multiply(const GemvProduct& product, const Matrix& words, const QuantizationGroups& groups,
+              bool has_halves, float* scratch) {
+  visit_code(groups.format, [&]<class Code>() {
+    if (has_halves) {
+      multiply_with<Code, typename Fastest<Code>::DotOfHalves>(product, words, groups, scratch);
+    } else {
+      multiply_with<Code, typename Fastest<Code>::Dot>(product, words, groups, scratch);
+    }
   });
 }
 

@@ -4,8 +4,25 @@
 namespace plait::cpu::PLAIT_SIMD_NAMESPACE {
 namespace {
 
-constexpr FloatMicrokernel table = {lanes, panel_width,
-                                    multiply_block<FloatLoop<ByLanes<float, Floats, fma>, 1>>};
+struct FloatLoop {
+  using Kind = ByLanes<float, Floats, fma>;
+  static constexpr int most_rows = tile_lines;
+
+  static std::int64_t words_in(std::int64_t depth) { return depth; }
+
+  template <int Rows, int Vectors>
+  [[gnu::always_inline]] static void multiply(Strip strip, std::int64_t column,
+                                              Prefetcher& prefetcher) {
+    const SumRows sums = strip.sums_at(column);
+    prefetch_sums<Rows, Vectors>(sums);
+    Kind::Tile<Rows, Vectors> tile;
+    add_depth<Kind, panel_width, Rows, /*Spreads=*/false>(tile, strip, column, strip.product.depth,
+                                                          prefetcher);
+    write_sums<Rows, Vectors>(tile, sums, strip.product.accumulates);
+  }
+};
+
+constexpr FloatMicrokernel table = {lanes, panel_width, multiply_block<FloatLoop>};
 
 }  // namespace
 }  // namespace plait::cpu::PLAIT_SIMD_NAMESPACE

@@ -15,9 +15,12 @@ struct GroupLoop {
   static std::int64_t words_in(std::int64_t depth) { return depth / 2 / Digits; }
 
   template <int Rows, int Vectors>
-  [[gnu::always_inline]] static void multiply(Strip strip, const Word* right, SumRows sums,
+  [[gnu::always_inline]] static void multiply(Strip strip, std::int64_t column,
                                               Prefetcher& prefetcher) {
     const BlockProduct& product = strip.product;
+    const SumRows sums = strip.sums_at(column);
+    prefetch_sums<Rows, Vectors>(sums);
+    const Word* right = product.right.line<Word>(column);
     const std::int64_t words = words_in(product.group_size);
     const Word* left[Rows * Digits];
     for (int line = 0; line < Rows * Digits; ++line) {

@@ -13,6 +13,17 @@ inline constexpr int into_l2_cache = 2;
 /// About what fast memory can deliver in the time of one round, which is some 200 cycles.
 inline constexpr int most_lines_per_round = 32;
 
+/// A round's lines, asked for one at a time. Most requests repeat a line, which costs little.
+struct SpreadPrefetch {
+  [[gnu::always_inline]] void run_step() {
+    __builtin_prefetch(reinterpret_cast<const void*>(next), /*rw=*/0, into_l2_cache);
+    next += step;
+  }
+
+  std::uintptr_t next;
+  std::uintptr_t step;
+};
+
 /// Prefetches the next operands a few cache lines at a time, so that memory works while the
 /// arithmetic does. Asking in bursts would fill the queue of cache misses, which the microkernel
 /// needs too.
@@ -35,6 +46,18 @@ class Prefetcher {
       __builtin_prefetch(reinterpret_cast<const void*>(next), /*rw=*/0, into_l2_cache);
     }
     next_ = next;
+  }
+
+  /// In place of `run_round`, for a caller that can prefetch at each of the round's `steps`.
+  [[gnu::always_inline]] SpreadPrefetch spread_round(int steps) {
+    const auto bytes = static_cast<std::uintptr_t>(lines_per_round_ * cache_line);
+    if (bytes > 0 && lines_per_round_ <= steps && next_ + bytes <= end_) [[likely]] {
+      next_ += bytes;
+      return {next_ - bytes, bytes / steps};
+    }
+    run_round();
+    // To prefetch an address that is not mapped would walk the page tables each time.
+    return {reinterpret_cast<std::uintptr_t>(this), 0};
   }
 
  private:

@@ -1,8 +1,8 @@
 // The common part of the microkernels that accumulate in vector registers.
 //
 // A *tile* adds up the products of a few lines of the left operand with a few vectors of a panel.
-// Its `add` takes `words_per_step` words of each line. A *loop* runs a tile along the depth, and
-// writes its sums.
+// Its `add` takes `words_per_step` words of each line, and vectors that lie `spacing` apart. A
+// *loop* runs a tile along the depth, and writes its sums.
 #pragma once
 
 #include "cpu/matmul/routines.h"
@@ -33,12 +33,12 @@ struct ByLanes {
   class Tile {
    public:
     [[gnu::always_inline]] void add(const Element* const (&left)[Lines], std::int64_t word,
-                                    const Element* right) {
+                                    const Element* right, std::int64_t spacing = lanes) {
       using Vector = decltype(splat(right));
       Vector right_vectors[Vectors];
 #pragma GCC unroll 4
       for (int vector = 0; vector < Vectors; ++vector) {
-        right_vectors[vector] = load_bits<Vector>(right + vector * lanes);
+        right_vectors[vector] = load_bits<Vector>(right + vector * spacing);
       }
 #pragma GCC unroll 6
       for (int line = 0; line < Lines; ++line) {
@@ -68,7 +68,7 @@ struct ByMmla {
   class Tile {
    public:
     [[gnu::always_inline]] void add(const Word* const (&left)[Lines], std::int64_t word,
-                                    const Word* right) {
+                                    const Word* right, std::int64_t spacing = lanes) {
       using Halves = std::uint64_t __attribute__((vector_size(16)));
       Words lines[pairs];
 #pragma GCC unroll 3
@@ -79,8 +79,8 @@ struct ByMmla {
       }
 #pragma GCC unroll 4
       for (int vector = 0; vector < Vectors; ++vector) {
-        const auto first = load_bits<Words>(right + vector * lanes);
-        const auto second = load_bits<Words>(right + vector * lanes + panel_width);
+        const auto first = load_bits<Words>(right + vector * spacing);
+        const auto second = load_bits<Words>(right + vector * spacing + panel_width);
         const Words low = __builtin_shufflevector(first, second, 0, 4, 1, 5);
         const Words high = __builtin_shufflevector(first, second, 2, 6, 3, 7);
 #pragma GCC unroll 3
@@ -109,54 +109,74 @@ struct ByMmla {
 struct Strip {
   const BlockProduct& product;
   std::int64_t first_row;
+
+  [[gnu::always_inline]] SumRows sums_at(std::int64_t column) const {
+    return {product.sums.data + first_row * product.sums.stride + column, product.sums.stride};
+  }
 };
 
-/// The loop whose sums are floats, and stay in registers for the whole depth.
-template <class Kind, int StepsPerWord>
-struct FloatLoop {
-  using Element = typename Kind::Element;
-  static constexpr int most_rows = tile_lines;
-
-  static std::int64_t words_in(std::int64_t depth) {
-    return (depth + StepsPerWord - 1) / StepsPerWord;
-  }
-
-  template <int Rows, int Vectors>
-  [[gnu::always_inline]] static void multiply(Strip strip, const Element* right, SumRows sums,
-                                              Prefetcher& prefetcher) {
-    constexpr int stride = Kind::words_per_step;
-    typename Kind::template Tile<Rows, Vectors> tile;
-    const Element* left[Rows];
-    for (int row = 0; row < Rows; ++row) {
-      left[row] = opaque(strip.product.left.line<Element>(strip.first_row + row));
+template <int Rows, int Vectors>
+[[gnu::always_inline]] inline void prefetch_sums(SumRows sums) {
+  for (int row = 0; row < Rows; ++row) {
+    for (int offset = 0; offset < Vectors * lanes; offset += cache_line / 4) {
+      __builtin_prefetch(sums.data + row * sums.stride + offset, /*rw=*/1);
     }
-    const std::int64_t words = words_in(strip.product.depth);
-    std::int64_t word = 0;
-    while (word + words_per_round <= words) {
+  }
+}
+
+template <int Rows, int Vectors, class Tile>
+[[gnu::always_inline]] inline void write_sums(const Tile& tile, SumRows sums, bool accumulates) {
+#pragma GCC unroll 6
+  for (int row = 0; row < Rows; ++row) {
+#pragma GCC unroll 4
+    for (int vector = 0; vector < Vectors; ++vector) {
+      float* destination = sums.data + row * sums.stride + vector * lanes;
+      const Floats sum = tile.at(row, vector);
+      store(destination, accumulates ? load(destination) + sum : sum);
+    }
+  }
+}
+
+/// Adds the whole depth to a tile, from panels of `Width` columns: the tile's, or a vector's. It
+/// `Spreads` its prefetches if the core has room for one at every step.
+template <class Kind, int Width, int Rows, bool Spreads, class Tile>
+[[gnu::always_inline]] inline void add_depth(Tile& tile, Strip strip, std::int64_t column,
+                                             std::int64_t words, Prefetcher& prefetcher) {
+  using Element = typename Kind::Element;
+  constexpr int stride = Kind::words_per_step;
+  const Element* left[Rows];
+  for (int row = 0; row < Rows; ++row) {
+    left[row] = opaque(strip.product.left.line<Element>(strip.first_row + row));
+  }
+  const Element* right = strip.product.right.line<Element>(column);
+  const std::int64_t spacing =
+      Width == panel_width ? lanes : strip.product.right.line<Element>(column + lanes) - right;
+  std::int64_t word = 0;
+  const auto add_step = [&]() __attribute__((always_inline)) {
+    tile.add(left, word, right, spacing);
+    word += stride;
+    right += stride * Width;
+  };
+  while (word + words_per_round <= words) {
+    if constexpr (Spreads) {
+      SpreadPrefetch spread = prefetcher.spread_round(words_per_round / stride);
+      const std::int64_t end = word + words_per_round;
+      // Unrolled, it would run out of registers for its addresses.
+#pragma GCC unroll 1
+      while (word < end) {
+        spread.run_step();
+        add_step();
+      }
+    } else {
       prefetcher.run_round();
 #pragma GCC unroll 4
-      for (int done = 0; done < words_per_round; done += stride) {
-        tile.add(left, word, right);
-        word += stride;
-        right += stride * panel_width;
-      }
-    }
-    if (word < words) prefetcher.run_round();
-#pragma GCC unroll 1
-    for (; word < words; word += stride, right += stride * panel_width) tile.add(left, word, right);
-
-    const bool accumulates = strip.product.accumulates;
-#pragma GCC unroll 6
-    for (int row = 0; row < Rows; ++row) {
-#pragma GCC unroll 4
-      for (int vector = 0; vector < Vectors; ++vector) {
-        float* destination = sums.data + row * sums.stride + vector * lanes;
-        const Floats sum = tile.at(row, vector);
-        store(destination, accumulates ? load(destination) + sum : sum);
-      }
+      for (int done = 0; done < words_per_round; done += stride) add_step();
     }
   }
-};
+  if (word < words) prefetcher.run_round();
+#pragma GCC unroll 1
+  while (word < words) add_step();
+}
 
 /// Runs along a strip of `Rows` rows, which stay in the L1 cache while the panels stream
 /// past. Each width of tile takes the columns that it can, and leaves the rest to a narrower one.
@@ -164,15 +184,7 @@ template <class Loop, int Rows, int Vectors = tile_vectors>
 [[gnu::noinline]] void multiply_strip(Strip strip, std::int64_t column, Prefetcher& prefetcher) {
   const BlockProduct& product = strip.product;
   for (; product.columns - column > (Vectors - 1) * lanes; column += panel_width) {
-    const std::int64_t stride = product.sums.stride;
-    const SumRows sums = {product.sums.data + strip.first_row * stride + column, stride};
-    for (int row = 0; row < Rows; ++row) {
-      for (int offset = 0; offset < Vectors * lanes; offset += cache_line / 4) {
-        __builtin_prefetch(sums.data + row * sums.stride + offset, /*rw=*/1);
-      }
-    }
-    Loop::template multiply<Rows, Vectors>(
-        strip, product.right.line<typename Loop::Element>(column), sums, prefetcher);
+    Loop::template multiply<Rows, Vectors>(strip, column, prefetcher);
   }
   if constexpr (Vectors > 1) {
     if (column < product.columns)
