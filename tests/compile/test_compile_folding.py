@@ -221,7 +221,7 @@ OTHER_USES = {
 
 
 @pytest.mark.parametrize("name", OTHER_USES)
-def test_other_gathers_of_an_expert_product_leave_it_as_it_is(name):
+def test_other_gathers_of_an_expert_product_stay_gathers(name):
     arguments = normal(12, 1, 8), normal(3, 12, 8, seed=1), mx.array([2, 0, 1, 1] * 3)
 
     def used(*arguments):
@@ -230,7 +230,9 @@ def test_other_gathers_of_an_expert_product_leave_it_as_it_is(name):
     expected = OTHER_USES[name](np, *map(np.array, sorted_experts(*arguments)))
     for function in (used, mx.compile(used)):
         assert_close(function(*arguments), expected)
-    assert step_names(used, *arguments).count("gather_mm") == 1
+    names = step_names(used, *arguments)
+    assert names.count("gather_mm") == 1
+    assert "gather" in names[names.index("gather_mm") :]
 
 
 def test_steps_that_differ_only_in_a_constant_do_not_share_a_kernel():

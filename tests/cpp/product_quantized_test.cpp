@@ -266,10 +266,10 @@ TEST_CASE("A quantized product is right across the edges of its blocks") {
 
 /// The largest error of a product, as a share of the sum over the depth of the largest possible
 /// weight times the largest of each `span` elements of x.
-double worst_error(Size size, QuantizedFormat format, Dtype scale_dtype, double magnitude, int span,
-                   Dtype x_dtype = Dtype::Float32) {
+double worst_error(Size size, QuantizedFormat format, Dtype scale_dtype, double magnitude,
+                   int span) {
   Packed weights({1, size.columns, size.depth}, format, scale_dtype);
-  Operand x({1, size.rows, size.depth}, x_dtype);
+  Operand x({1, size.rows, size.depth}, Dtype::Float32);
   std::normal_distribution<double> normal;
   x.fill([&] { return magnitude * normal(generator()) * (generator()() % 100 == 0 ? 1000 : 1); });
   const auto result = transposed_product(x, weights);
@@ -294,34 +294,6 @@ TEST_CASE("A quantized product of a few rows keeps the precision of float32 at a
   for (const int bits : all_bits) {
     for (const double magnitude : {1e-25, 1.0, 1e25}) {
       CHECK(worst_error({1, 2, 512, 24}, {bits, 64}, Dtype::BFloat16, magnitude, 1) < 0x1p-22);
-    }
-  }
-}
-
-TEST_CASE("A few rows in half precision keep 15 bits of the largest neighbour, or all of them") {
-  for (const int bits : all_bits) {
-    for (const double magnitude : {1e-25, 1.0, 1e25}) {
-      const auto error_with = [&](Dtype scale_dtype, int span) {
-        return worst_error({1, 2, 512, 23}, {bits, 64}, scale_dtype, magnitude, span,
-                           Dtype::BFloat16);
-      };
-      CHECK(error_with(Dtype::BFloat16, 16) < 0x1p-17);
-      CHECK(error_with(Dtype::Float32, 1) < 0x1p-22);
-    }
-  }
-}
-
-TEST_CASE("Equal elements in half precision give an exact quantized product, however large") {
-  for (const int bits : all_bits) {
-    // Each lies next to a magnitude at which two signed bytes need a larger step.
-    for (const double element : {0x1.ffcp0, -0x1.ffcp0, 0x1.fep0, 0x1.fdcp0, -0x1.fdcp0}) {
-      Packed weights({1, 1, 128}, {bits, 128}, Dtype::Float16);
-      weights.words.fill([] { return std::numeric_limits<std::uint32_t>::max(); });
-      weights.scales.fill([] { return 1.0; });
-      weights.biases.fill([] { return 0.0; });
-      Operand x({1, 1, 128}, Dtype::Float16);
-      x.fill([&] { return element; });
-      CHECK(transposed_product(x, weights)[0] == 128 * element * ((1 << bits) - 1));
     }
   }
 }

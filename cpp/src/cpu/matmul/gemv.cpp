@@ -60,8 +60,7 @@ void Gemv::multiply(const Product& piece, float* scratch) const {
     }
     const GemvProduct block = {{piece.rows, piece.columns, depth}, left, sums, step > 0};
     if (piece.groups) {
-      quantized_.multiply(block, piece.right_from(step, 0), piece.groups->from(step, 0),
-                          is_half(x.dtype) && is_half(piece.groups->scales.dtype), encoded);
+      quantized_.multiply(block, piece.right_from(step, 0), piece.groups->from(step, 0), encoded);
     } else {
       dense_.multiply(block, piece.right_from(step, 0));
     }

@@ -1,5 +1,6 @@
-// The Matmul kernel. It is a batched product, or split-K if the result is too small to share among
-// threads and the depth is long: the parts of the depth become one more batch axis, and are summed.
+// The Matmul kernel. It is a batched product, or split-K if the result is too small or too narrow
+// to share among threads and the depth is long: the parts of the depth become one more batch axis,
+// and are summed.
 #include <algorithm>
 #include <array>
 #include <bit>
@@ -24,7 +25,7 @@ constexpr std::int64_t least_depth = 1024;
 constexpr std::int64_t least_volume = 1 << 15;
 constexpr std::int64_t least_streamed_weights = 1 << 17;
 
-/// Two pages of float32.
+/// Half such a row of float32 is a page, at whose end the hardware stops prefetching.
 constexpr std::int64_t most_uncut_columns = 2048;
 
 /// The kernel for `count` parts of this depth, each with a float32 result.
@@ -112,7 +113,7 @@ bool has_short_rows_to_stream(const KernelLayouts& layouts) {
          layouts.inputs[1].strides.back() == 1;
 }
 
-/// How many parts the depth is worth splitting into, or fewer than two. It depends on the shapes
+/// How many parts the depth is worth splitting into, or fewer than two. It depends on the layouts
 /// alone, so the result does not depend on the number of threads.
 std::int64_t count_parts(const KernelLayouts& layouts) {
   const Layout& result = layouts.outputs[0];
@@ -121,12 +122,12 @@ std::int64_t count_parts(const KernelLayouts& layouts) {
   const std::int64_t depth = layouts.inputs[0].shape.back();
   const std::int64_t parts =
       std::min(most_parts, depth / std::max(least_depth, least_volume / size));
-  // A matrix and a vector are read once whichever way they are cut, and fastest in long lines.
   if (has_short_rows_to_stream(layouts)) {
     const auto streams =
         static_cast<std::uint64_t>(depth * result.shape.back() / least_streamed_weights);
     return std::clamp(static_cast<std::int64_t>(std::bit_floor(streams)), parts, most_parts);
   }
+  // A matrix and a vector are read once whichever way they are cut, and fastest in long lines.
   const auto [shorter, longer] = std::minmax(result.shape.end()[-2], result.shape.back());
   if (shorter <= rows_per_pass && longer > 256) return 1;
   return parts;

@@ -186,10 +186,9 @@ struct GemvRoutines {
 /// For codes that run down contiguous columns, as their scales and biases do.
 struct QuantizedGemvRoutines {
   std::int64_t (*most_rows)(const QuantizedFormat& format);  ///< At most `most_gemv_rows`.
-  /// `scratch` has `encoded_row_floats` for each row. `has_halves` says that the rows and the
-  /// scales were stored in half precision, so that the rows may be rounded to 16-bit integers.
+  /// `scratch` has `encoded_row_floats` for each row.
   void (*multiply)(const GemvProduct& product, const Matrix& words,
-                   const QuantizationGroups& groups, bool has_halves, float* scratch);
+                   const QuantizationGroups& groups, float* scratch);
 };
 
 /// A row's elements, padded to the 256 codes that a vector may hold, and a sum for each group.

@@ -14,7 +14,7 @@ inline Floats dot_bfloat16(Words a, Words b, Floats sums) {
   return _mm512_dpbf16_ps(sums, bit_cast<__m512bh>(a), bit_cast<__m512bh>(b));
 }
 
-/// Rounds and stores the first `count` sums, if there are fewer than a vector has.
+/// Rounds and stores the first `count` sums.
 inline void store_sums(BFloat16* destination, Floats sums, std::int64_t count) {
   _mm256_mask_storeu_epi16(destination, first_lanes(count),
                            bit_cast<__m256i>(_mm512_cvtneps_pbh(sums)));

@@ -84,29 +84,25 @@ struct E4M3Dot {
   }
 };
 
-/// `DotOfHalves` is for an x and scales that have both been rounded to half precision.
 template <class Code>
 struct Fastest {
   using Dot = FloatDot<Code>;
-  using DotOfHalves = Dot;
 };
 
 template <>
 struct Fastest<E4M3Code> {
   using Dot = E4M3Dot;
-  using DotOfHalves = Dot;
 };
 
 #if defined(PLAIT_SIMD_HAS_BYTE_DOTS)
 /// The elements of x that meet one lane become whole multiples of a step, a power of two, and each
-/// multiple is written as three signed bytes, or as two. Their products with the codes are exact.
-/// An element moves by at most 1.01 * 2^-23 of the largest of them, or with two bytes 1.01 * 2^-15,
-/// or by 2^-127 if that is more.
-template <class Code, int Digits>
+/// multiple is written as three signed bytes. Their products with the codes are exact. An element
+/// moves by at most 1.01 * 2^-23 of the largest of them, or by 2^-127 if that is more.
+template <class Code>
 struct ByteDot {
   static constexpr int most_rows = most_gemv_rows;
   static constexpr int per_byte = codes_per_byte<Code>;
-  static constexpr unsigned magnitude_bits = 8 * Digits - 1;
+  static constexpr int digits = 3;
 
   // An E2M1 code becomes twice its value plus 12, which is a whole number and not negative.
   static constexpr bool is_e2m1 = !Code::has_biases;
@@ -119,35 +115,35 @@ struct ByteDot {
   static constexpr int position_of(int digit, int place) {
     return (digit * per_byte + place) * lanes;
   }
-  static constexpr int steps_position = position_of(Digits, 0);
+  static constexpr int steps_position = position_of(digits, 0);
 
   static void encode(const Floats (&x)[codes_per_lane<Code>], float* stored) {
     // As integers, magnitudes keep their order, and NaN is the largest.
-    Words largest = Words{} + (magnitude_bits << 23);
+    Words largest = Words{} + (23U << 23);
     for (const Floats values : x) {
       const auto magnitude = bit_cast<Words>(abs(values));
       largest = magnitude > largest ? magnitude : largest;
     }
-    // Signed bytes stop just short of a power of two, so what is close to one counts as it.
-    const Words step = ((largest + 0x10200U) & 0x7f800000U) - ((magnitude_bits - 1) << 23);
+    // Three signed bytes stop just short of 2^23, so what is close to a power of two counts as it.
+    const Words step = ((largest + 0x10200U) & 0x7f800000U) - (22U << 23);
     const auto inverse_step = bit_cast<Floats>((254U << 23) - step);
     const Floats unit = bit_cast<Floats>(step) * (is_e2m1 ? 0.5F : 1.0F);
     store(stored + steps_position, largest < 0x7f800000U ? unit : broadcast(__builtin_nanf("")));
 
     Words total = {};
     for (int place = 0; place < per_byte; ++place) {
-      Words bytes[Digits] = {};
+      Words bytes[digits] = {};
       for (int byte = 0; byte < 4; ++byte) {
         const auto multiples =
             bit_cast<Words>(nearest_integers(x[byte * per_byte + place] * inverse_step));
         total += multiples;
         // Each byte of this is a digit plus 128.
         const Words biased = multiples + 0x808080U;
-        for (int digit = 0; digit < Digits; ++digit) {
+        for (int digit = 0; digit < digits; ++digit) {
           bytes[digit] |= (biased >> 8 * digit & 0xffU) << 8 * byte;
         }
       }
-      for (int digit = 0; digit < Digits; ++digit) {
+      for (int digit = 0; digit < digits; ++digit) {
         store_bits(stored + position_of(digit, place), bytes[digit] ^ 0x80808080U);
       }
     }
@@ -167,9 +163,9 @@ struct ByteDot {
         }
         return sums;
       };
-      const Ints high = add_digit(1, Digits == 3 ? add_digit(2, Ints{}) << 8 : Ints{});
+      const Ints high = add_digit(1, add_digit(2, Ints{}) << 8);
       Floats total;
-      if constexpr (Code::bits < 8 || Digits < 3) {
+      if constexpr (Code::bits < 8) {
         auto start = bit_cast<Words>(high) << 8;
         if (is_e2m1) start -= load_bits<Words>(stored + steps_position + lanes);
         total = __builtin_convertvector(add_digit(0, bit_cast<Ints>(start)), Floats);
@@ -185,14 +181,12 @@ struct ByteDot {
 
 template <int Bits>
 struct Fastest<IntegerCode<Bits>> {
-  using Dot = ByteDot<IntegerCode<Bits>, 3>;
-  using DotOfHalves = ByteDot<IntegerCode<Bits>, 2>;
+  using Dot = ByteDot<IntegerCode<Bits>>;
 };
 
 template <>
 struct Fastest<E2M1Code> {
-  using Dot = ByteDot<E2M1Code, 3>;
-  using DotOfHalves = Dot;
+  using Dot = ByteDot<E2M1Code>;
 };
 #endif
 

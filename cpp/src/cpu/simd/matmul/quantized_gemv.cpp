@@ -35,7 +35,7 @@ struct EncodedRow {
   float* group_sums;
 };
 
-template <class Code, class Dot>
+template <class Code>
 void encode_row(const float* x, std::int64_t depth, int group_size, EncodedRow row) {
   constexpr int per_lane = codes_per_lane<Code>;
   for (std::int64_t start = 0; start < depth; start += per_lane * lanes) {
@@ -45,7 +45,7 @@ void encode_row(const float* x, std::int64_t depth, int group_size, EncodedRow r
       values[index] = step < depth ? load(x + step) : Floats{};
     }
     deinterleave(values);
-    Dot::encode(values, row.chunks + start);
+    Fastest<Code>::Dot::encode(values, row.chunks + start);
   }
   std::int64_t group = 0;
   for (std::int64_t start = 0; Code::has_biases && start < depth; start += group_size, ++group) {
@@ -129,7 +129,7 @@ template <class Code>
 }
 
 /// Adds to `sums` the products of one row with the columns, whose groups have 2^`shift` lanes.
-template <class Code, class Dot, class Scale>
+template <class Code, class Scale>
 [[gnu::always_inline]] inline void add_products(const EncodedRow& row, const Columns& words,
                                                 const Columns& scales, const Columns& biases,
                                                 ColumnPrefetcher prefetcher, std::int64_t groups,
@@ -157,7 +157,7 @@ template <class Code, class Dot, class Scale>
                                                 : load_first_bytes(source, column_bytes - byte));
       }
       Floats products[columns_together];
-      Dot::multiply(codes, x, products);
+      Fastest<Code>::Dot::multiply(codes, x, products);
 #pragma GCC unroll 4
       for (int column = 0; column < columns_together; ++column) {
         const Floats scale = permute(group_scales[column], positions >> shift);
@@ -175,7 +175,7 @@ template <class Code, class Dot, class Scale>
   }
 }
 
-template <class Code, class Dot, class Scale>
+template <class Code, class Scale>
 void multiply_as(const GemvProduct& product, const Matrix& right, const QuantizationGroups& groups,
                  float* scratch) {
   const std::int64_t group_count = product.depth / groups.format.group_size;
@@ -196,8 +196,8 @@ void multiply_as(const GemvProduct& product, const Matrix& right, const Quantiza
     }
     for (std::int64_t row = 0; row < product.rows; ++row) {
       Floats sums[columns_together] = {};
-      add_products<Code, Dot, Scale>({scratch, row, product.depth}, words, scales, biases,
-                                     prefetcher, group_count, shift, sums);
+      add_products<Code, Scale>({scratch, row, product.depth}, words, scales, biases, prefetcher,
+                                group_count, shift, sums);
       write_lane_sums(sums, count, product.accumulates,
                       product.sums.data + row * product.sums.stride + first);
     }
@@ -207,28 +207,18 @@ void multiply_as(const GemvProduct& product, const Matrix& right, const Quantiza
   }
 }
 
-template <class Code, class Dot>
-void multiply_with(const GemvProduct& product, const Matrix& words,
-                   const QuantizationGroups& groups, float* scratch) {
-  for (std::int64_t row = 0; row < product.rows; ++row) {
-    encode_row<Code, Dot>(product.left.data + row * product.left.stride, product.depth,
-                          groups.format.group_size, {scratch, row, product.depth});
-  }
-  visit_scale(groups.format.scale, groups.scales.dtype, [&]<class Scale>() {
-    if constexpr (!Code::has_biases || sizeof(Scale) > 1) {
-      multiply_as<Code, Dot, Scale>(product, words, groups, scratch);
-    }
-  });
-}
-
 void multiply(const GemvProduct& product, const Matrix& words, const QuantizationGroups& groups,
-              bool has_halves, float* scratch) {
+              float* scratch) {
   visit_code(groups.format, [&]<class Code>() {
-    if (has_halves) {
-      multiply_with<Code, typename Fastest<Code>::DotOfHalves>(product, words, groups, scratch);
-    } else {
-      multiply_with<Code, typename Fastest<Code>::Dot>(product, words, groups, scratch);
+    for (std::int64_t row = 0; row < product.rows; ++row) {
+      encode_row<Code>(product.left.data + row * product.left.stride, product.depth,
+                       groups.format.group_size, {scratch, row, product.depth});
     }
+    visit_scale(groups.format.scale, groups.scales.dtype, [&]<class Scale>() {
+      if constexpr (!Code::has_biases || sizeof(Scale) > 1) {
+        multiply_as<Code, Scale>(product, words, groups, scratch);
+      }
+    });
   });
 }
 

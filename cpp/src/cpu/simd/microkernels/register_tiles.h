@@ -144,6 +144,8 @@ template <class Kind, int Width, int Rows, bool Spreads, class Tile>
                                              std::int64_t words, Prefetcher& prefetcher) {
   using Element = typename Kind::Element;
   constexpr int stride = Kind::words_per_step;
+  // A tile finds the second word of a step a whole tile's width on.
+  static_assert(Width == panel_width || (Width == lanes && stride == 1));
   const Element* left[Rows];
   for (int row = 0; row < Rows; ++row) {
     left[row] = opaque(strip.product.left.line<Element>(strip.first_row + row));
