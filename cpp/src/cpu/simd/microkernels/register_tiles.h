@@ -154,30 +154,28 @@ template <class Kind, int Width, int Rows, bool Spreads, class Tile>
   const std::int64_t spacing =
       Width == panel_width ? lanes : strip.product.right.line<Element>(column + lanes) - right;
   std::int64_t word = 0;
-  const auto add_step = [&]() __attribute__((always_inline)) {
-    tile.add(left, word, right, spacing);
-    word += stride;
+  const auto add_step = [&](std::int64_t step) __attribute__((always_inline)) {
+    tile.add(left, step, right, spacing);
     right += stride * Width;
   };
   while (word + words_per_round <= words) {
     if constexpr (Spreads) {
       SpreadPrefetch spread = prefetcher.spread_round(words_per_round / stride);
-      const std::int64_t end = word + words_per_round;
       // Unrolled, it would run out of registers for its addresses.
 #pragma GCC unroll 1
-      while (word < end) {
+      for (const std::int64_t end = word + words_per_round; word < end; word += stride) {
         spread.run_step();
-        add_step();
+        add_step(word);
       }
     } else {
       prefetcher.run_round();
 #pragma GCC unroll 4
-      for (int done = 0; done < words_per_round; done += stride) add_step();
+      for (int done = 0; done < words_per_round; done += stride, word += stride) add_step(word);
     }
   }
   if (word < words) prefetcher.run_round();
 #pragma GCC unroll 1
-  while (word < words) add_step();
+  for (; word < words; word += stride) add_step(word);
 }
 
 /// Runs along a strip of `Rows` rows, which stay in the L1 cache while the panels stream
