@@ -61,9 +61,9 @@ class Interpreter {
 
   /// Inlined by force, or GCC takes it for a function with no effect and drops the call.
   [[gnu::always_inline]] void prefetch(const Schedule::Step& step) const {
-    for (const auto& [base, bytes] : schedule_.streams) {
+    for (const auto& [base, bytes, gap] : schedule_.streams) {
       // The last block has no successor, so the address is a number and not a pointer.
-      const std::uintptr_t next = reinterpret_cast<std::uintptr_t>(bases_[base]) + bytes;
+      const std::uintptr_t next = reinterpret_cast<std::uintptr_t>(bases_[base]) + bytes + gap;
       const std::int64_t end = bytes * step.prefetch_end / Schedule::whole_block;
       for (std::int64_t offset = bytes * step.prefetch_begin / Schedule::whole_block; offset < end;
            offset += cache_line) {

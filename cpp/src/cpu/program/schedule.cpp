@@ -77,8 +77,9 @@ void plan_prefetching(Schedule& schedule, std::span<const BlockLayout> operands,
                       std::int64_t block_length) {
   for (int operand = 0; operand < std::ssize(operands); ++operand) {
     if (!operands[operand].is_streamed) continue;
-    schedule.streams.push_back(
-        {Schedule::first_operand + operand, block_length * size_of(operands[operand].dtype)});
+    schedule.streams.push_back({Schedule::first_operand + operand,
+                                block_length * size_of(operands[operand].dtype),
+                                operands[operand].gap});
   }
   if (schedule.streams.empty()) return;
   const std::span steps = std::span(schedule.steps).subspan(schedule.invariant_step_count);

@@ -14,10 +14,11 @@ namespace plait::cpu {
 /// What the blocks of an operand are like. Operands are numbered with the outputs first.
 struct BlockLayout {
   Dtype dtype;
-  bool is_dense;      ///< Each is row-major with no gaps.
-  bool is_uniform;    ///< Each repeats one element.
-  bool is_invariant;  ///< All are the same, except that the last may be shorter.
-  bool is_streamed;   ///< The memory that follows a block is worth prefetching.
+  bool is_dense;         ///< Each is row-major with no gaps.
+  bool is_uniform;       ///< Each repeats one element.
+  bool is_invariant;     ///< All are the same, except that the last may be shorter.
+  bool is_streamed;      ///< The next block is worth prefetching.
+  std::int64_t gap = 0;  ///< The bytes between the end of a block and that next one.
 };
 
 /// Smaller operands are likely to be in a cache, and then prefetching only costs time.
@@ -69,6 +70,7 @@ struct Schedule {
   struct Stream {
     int base;
     std::int64_t block_bytes;
+    std::int64_t gap;
   };
 
   std::size_t operand_count = 0;

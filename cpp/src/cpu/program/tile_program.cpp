@@ -12,7 +12,7 @@ Dtype output_dtype(const Program& program, std::size_t input_count) {
 }
 
 TileProgram::TileProgram(const Program& program, std::span<const Layout> inputs,
-                         std::vector<Pitch> pitches, Tile largest, bool cuts_rows)
+                         std::vector<Pitch> pitches, Tile largest, bool cuts_rows, bool goes_down)
     : pitches_(std::move(pitches)) {
   std::vector<BlockLayout> block_layouts{
       {output_dtype(program, inputs.size()), true, false, false, false}};
@@ -29,7 +29,8 @@ TileProgram::TileProgram(const Program& program, std::span<const Layout> inputs,
          .is_dense = is_dense,
          .is_uniform = (is_one_row || row == 0) && (is_one_column || column == 0),
          .is_invariant = false,
-         .is_streamed = is_large && is_dense});
+         .is_streamed = is_large && is_dense,
+         .gap = goes_down ? largest.rows * row - largest.count() * size : 0});
   }
   result_bytes_ = whole_cache_lines(largest.count() * size_of(block_layouts[0].dtype));
   schedule_ = schedule_program(program, block_layouts, largest.count());

@@ -15,9 +15,10 @@ namespace plait::cpu {
 /// Works out a tile of the program's one output, from the same tile of each input.
 class TileProgram {
  public:
-  /// No tile is larger than `largest`, and unless `cuts_rows`, none has shorter rows.
+  /// No tile is larger than `largest`, and unless `cuts_rows`, none has shorter rows. The next
+  /// tile is usually the one below if it `goes_down`, and otherwise the next in memory.
   TileProgram(const Program& program, std::span<const Layout> inputs, std::vector<Pitch> pitches,
-              Tile largest, bool cuts_rows);
+              Tile largest, bool cuts_rows, bool goes_down);
 
   std::int64_t scratch_bytes() const {
     return result_bytes_ + Interpreter::scratch_bytes(schedule_);

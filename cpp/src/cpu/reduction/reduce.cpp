@@ -154,7 +154,8 @@ class ReduceKernel final : public Kernel {
       pitches.push_back(pitch_of(FirstOfProgram + input));
     }
     program_.emplace(program, inputs, std::move(pitches), tile_of(width_, depth_),
-                     (is_horizontal_ ? tiles_per_run_ : groups_per_run_) > 1);
+                     (is_horizontal_ ? tiles_per_run_ : groups_per_run_) > 1,
+                     !is_horizontal_ && tiles_per_run_ > 1);
     input_ = TileAccess(stored_dtype_, {0, size_of(stored_dtype_)});
   }
 
