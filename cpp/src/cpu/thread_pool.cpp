@@ -85,15 +85,14 @@ class SpinCondition {
 
 class Loop {
  public:
-  Loop(std::int64_t task_count, TaskBody body) : task_count_(task_count), body_(body) {}
+  Loop(std::int64_t task_count, ThreadBody body)
+      : tasks_(task_count, /*is_shared=*/true), body_(body) {}
 
   void run_tasks(int thread) {
     try {
-      for (auto task = claim(); task < task_count_; task = claim()) {
-        body_.call(body_.context, task, thread);
-      }
+      body_.call(body_.context, tasks_, thread);
     } catch (...) {
-      next_task_ = task_count_;
+      tasks_.drop_unclaimed();
       if (!failed_.exchange(true)) failure_ = std::current_exception();
     }
   }
@@ -103,11 +102,8 @@ class Loop {
   }
 
  private:
-  std::int64_t claim() { return next_task_.fetch_add(1, std::memory_order_relaxed); }
-
-  std::int64_t task_count_;
-  TaskBody body_;
-  std::atomic<std::int64_t> next_task_ = 0;
+  TaskQueue tasks_;
+  ThreadBody body_;
   std::atomic<bool> failed_ = false;
   std::exception_ptr failure_;
 };
@@ -217,10 +213,10 @@ int threads_for(double nanoseconds) {
       std::clamp(useful, 1.0, static_cast<double>(AssumedThreads::or_else(thread_count()))));
 }
 
-void run_on_pool(std::int64_t task_count, int threads, TaskBody body) {
+void run_on_pool(std::int64_t task_count, int threads, ThreadBody body) {
   if (threads <= 1 || task_count <= 1) {
-    for (std::int64_t task = 0; task < task_count; ++task) body.call(body.context, task, 0);
-    return;
+    TaskQueue tasks(task_count, /*is_shared=*/false);
+    return body.call(body.context, tasks, 0);
   }
   const auto usable =
       std::min<std::int64_t>({task_count, threads, thread_count(), processor_count()});

@@ -2,7 +2,9 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <cstdint>
+#include <optional>
 
 #include "plait/cpu.h"
 
@@ -15,13 +17,43 @@ int processor_count();
 /// How many threads are worth using for work that takes one thread about this long.
 int threads_for(double nanoseconds);
 
-/// A callable that is borrowed, so that starting a loop allocates nothing.
-struct TaskBody {
-  const void* context;
-  void (*call)(const void* context, std::int64_t task, int thread);
+/// The tasks of a loop, which its threads claim in order.
+class TaskQueue {
+ public:
+  TaskQueue(std::int64_t count, bool is_shared) : count_(count), is_shared_(is_shared) {}
+
+  std::optional<std::int64_t> claim() {
+    constexpr auto relaxed = std::memory_order_relaxed;
+    // An atomic addition would be a good part of a tiny kernel's time.
+    const std::int64_t task = is_shared_ ? next_.fetch_add(1, relaxed) : next_.load(relaxed);
+    if (!is_shared_) next_.store(task + 1, relaxed);
+    return task < count_ ? std::optional(task) : std::nullopt;
+  }
+  void drop_unclaimed() { next_ = count_; }
+
+ private:
+  std::int64_t count_;
+  bool is_shared_;
+  std::atomic<std::int64_t> next_ = 0;
 };
 
-void run_on_pool(std::int64_t task_count, int threads, TaskBody body);
+/// A callable that is borrowed, so that starting a loop allocates nothing.
+struct ThreadBody {
+  const void* context;
+  void (*call)(const void* context, TaskQueue& tasks, int thread);
+};
+
+void run_on_pool(std::int64_t task_count, int threads, ThreadBody body);
+
+/// `parallel_for` for a body that claims its own tasks, and so can prepare for the next one. Each
+/// thread that joins calls `body(tasks, thread)`, which must go on until no task is left.
+template <class Body>
+void parallel_claims(std::int64_t task_count, int threads, const Body& body) {
+  const auto call = [](const void* context, TaskQueue& tasks, int thread) {
+    (*static_cast<const Body*>(context))(tasks, thread);
+  };
+  run_on_pool(task_count, threads, {&body, call});
+}
 
 /// Calls `body(task, thread)` for each task in [0, task_count), and returns when all have ended.
 ///
@@ -31,10 +63,9 @@ void run_on_pool(std::int64_t task_count, int threads, TaskBody body);
 /// started are dropped and the caller gets the exception.
 template <class Body>
 void parallel_for(std::int64_t task_count, int threads, const Body& body) {
-  const auto call = [](const void* context, std::int64_t task, int thread) {
-    (*static_cast<const Body*>(context))(task, thread);
-  };
-  run_on_pool(task_count, threads, {&body, call});
+  parallel_claims(task_count, threads, [&](TaskQueue& tasks, int thread) {
+    while (const std::optional<std::int64_t> task = tasks.claim()) body(*task, thread);
+  });
 }
 
 /// Calls `body(begin, end, thread)` for consecutive ranges of `grain` items that cover [0, count).

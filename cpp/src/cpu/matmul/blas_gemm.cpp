@@ -58,7 +58,7 @@ class BlasGemm final : public Gemm {
 
   bool depends_on_cuts() const override { return true; }
 
-  void multiply(const Piece& piece, const Piece* next, std::byte* scratch) const override {
+  void multiply(const Piece& piece, Lookahead* next, std::byte* scratch) const override {
     if (piece.rows <= rows_per_pass ||
         piece.rows * piece.columns * std::min(piece.depth, block_depth) < least_volume) {
       return fallback_->multiply(piece, next, scratch);

@@ -161,7 +161,7 @@ class BlockedGemm final : public Gemm {
     shared_blocks(product, side).write_shared(lines, shared);
   }
 
-  void multiply(const Piece& piece, const Piece* next, std::byte* scratch) const override {
+  void multiply(const Piece& piece, Lookahead* next, std::byte* scratch) const override {
     if (gemv_.takes(piece)) return gemv_.multiply(piece, reinterpret_cast<float*>(scratch));
     const MicrokernelScope scope(&kernel_);
     const BlockedPiece blocked = blocked_piece(piece);
@@ -277,6 +277,7 @@ class BlockedGemm final : public Gemm {
         depth,
         piece.columns};
     const std::int64_t unit = column_unit(piece);
+    if (piece.columns <= unit) return blocked;
     const std::int64_t unit_bytes = kernel_.right->bytes(blocked.right.block_at({0, unit}, 0));
     const std::int64_t limit = std::max<std::int64_t>(column_block_bytes / unit_bytes, 1) * unit;
     blocked.columns = even_block(piece.columns, limit, unit);
@@ -284,13 +285,15 @@ class BlockedGemm final : public Gemm {
   }
 
   /// What is read after the column block at (step, column).
-  PrefetchTargets prefetch_after(const BlockedPiece& blocked, const Piece* next, std::int64_t step,
+  PrefetchTargets prefetch_after(const BlockedPiece& blocked, Lookahead* next, std::int64_t step,
                                  std::int64_t column) const {
     if (column + blocked.columns < blocked.size.columns)
       return blocked.sources_of(step, column + blocked.columns);
     if (step + blocked.depth < blocked.size.depth)
       return blocked.sources_of(step + blocked.depth, 0);
-    return next != nullptr ? blocked_piece(*next).sources_of(0, 0) : PrefetchTargets{};
+    const Piece* const piece = next != nullptr ? next->peek() : nullptr;
+    if (piece == nullptr || piece->depth == 0) return {};
+    return blocked_piece(*piece).sources_of(0, 0);
   }
 
   const PackingRoutines& packing_ = routines<PackingRoutines>();

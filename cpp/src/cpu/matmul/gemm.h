@@ -35,6 +35,14 @@ struct Piece : Product {
   SharedOperand shared_right{};
 };
 
+/// Shows a thread the piece that it will multiply next, so that it can prefetch that.
+class Lookahead {
+ public:
+  virtual ~Lookahead() = default;
+  /// Null if there is none. No other thread can take the piece afterwards, so it pays to ask late.
+  virtual const Piece* peek() = 0;
+};
+
 class Gemm {
  public:
   virtual ~Gemm() = default;
@@ -55,8 +63,8 @@ class Gemm {
   virtual void pack(const Product& /*product*/, Side /*side*/, Range /*lines*/,
                     std::byte* /*shared*/) const {}
 
-  /// `next` is the piece that this thread will take afterwards, if known. Neither has depth zero.
-  virtual void multiply(const Piece& piece, const Piece* next, std::byte* scratch) const = 0;
+  /// The depth is not zero. `next` may be null.
+  virtual void multiply(const Piece& piece, Lookahead* next, std::byte* scratch) const = 0;
 };
 
 inline constexpr std::int64_t lines_packed_together = 64;

@@ -27,7 +27,7 @@ class NarrowGemm final : public Gemm {
   const char* name() const override { return wide_->name(); }
   std::size_t scratch_bytes() const override { return own_bytes_ + wide_->scratch_bytes(); }
 
-  void multiply(const Piece& piece, const Piece* /*next*/, std::byte* scratch) const override {
+  void multiply(const Piece& piece, Lookahead* /*next*/, std::byte* scratch) const override {
     const Product wide = transposed(piece, scratch);
     wide_->multiply({wide}, nullptr, scratch + own_bytes_);
     const Matrix sums = {scratch, Dtype::Float32, sizeof(float), {1, nullptr}, wide.result.rows};

@@ -40,7 +40,7 @@ class PlainGemm final : public Gemm {
   const char* name() const override { return "plain"; }
   std::size_t scratch_bytes() const override { return panel_depth * sizeof(Row); }
 
-  void multiply(const Piece& piece, const Piece* /*next*/, std::byte* scratch) const override {
+  void multiply(const Piece& piece, Lookahead* /*next*/, std::byte* scratch) const override {
     auto* const panel = reinterpret_cast<Row*>(scratch);
     for (std::int64_t step = 0; step < piece.depth; step += panel_depth) {
       for (std::int64_t column = 0; column < piece.columns; column += panel_width) {

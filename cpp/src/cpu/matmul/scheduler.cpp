@@ -2,13 +2,12 @@
 #include "cpu/matmul/scheduler.h"
 
 #include <algorithm>
-#include <cmath>
 #include <cstring>
-#include <optional>
 
 #include "cpu/instruction_set.h"
 #include "cpu/matmul/gemv.h"
 #include "cpu/matmul/microkernels.h"
+#include "cpu/matmul/piece_queue.h"
 #include "cpu/thread_pool.h"
 
 namespace plait::cpu {
@@ -49,80 +48,6 @@ void write_zeros(const Product& piece) {
                 static_cast<std::size_t>(piece.columns * result.element_bytes));
   }
 }
-
-/// The first product that ends after `cost`.
-std::int64_t product_at(const ProductList& products, double cost) {
-  Range candidates = {0, products.size()};
-  while (candidates.size() > 0) {
-    const std::int64_t middle = candidates.begin + candidates.size() / 2;
-    if (static_cast<double>(products.cost_before(middle + 1)) > cost) {
-      candidates.end = middle;
-    } else {
-      candidates.begin = middle + 1;
-    }
-  }
-  return candidates.begin;
-}
-
-/// One task's range of the products. It holds each piece back until the next is known, so that the
-/// next can be prefetched.
-struct Task {
-  void run(double from, double to) {
-    std::int64_t index = product_at(products, from);
-    for (auto start = static_cast<double>(products.cost_before(index)); start < to; ++index) {
-      const auto end = static_cast<double>(products.cost_before(index + 1));
-      const double cost = end - start;
-      if (cost > 0) take_product(index, cost, (from - start) / cost, (to - start) / cost);
-      start = end;
-    }
-    if (held) gemm.multiply(*held, nullptr, scratch);
-  }
-
-  /// Takes the cells between two fractions of the product, row block by row block.
-  void take_product(std::int64_t index, double cost, double from, double to) {
-    const Product product = products.at(index);
-    const Grid grid(product, units);
-    const auto cell_at = [&](double fraction) {
-      const auto cells = static_cast<double>(grid.cells());
-      return static_cast<std::int64_t>(std::round(std::clamp(fraction, 0.0, 1.0) * cells));
-    };
-    const Range cells = {cell_at(from), cell_at(to)};
-    const std::int64_t width = grid.column_units();
-    for (std::int64_t row_block = cells.begin / width; row_block * width < cells.end; ++row_block) {
-      const Range rows = grid.rows_of(row_block);
-      const std::byte* const left = shared.left(index, row_block);
-      Range covered = {std::max<std::int64_t>(cells.begin - row_block * width, 0),
-                       std::min(cells.end - row_block * width, width)};
-      // A row block that each task would pack again goes whole to the task that has its first cell.
-      if (covered.size() < width && left == nullptr &&
-          cost <= largest_whole_block * static_cast<double>(grid.row_blocks()) &&
-          gemm.packed_bytes(part_of(product, rows, {0, product.columns}), Side::Left) > 0) {
-        covered = {0, covered.begin == 0 && covered.end > 0 ? width : 0};
-      }
-      const std::int64_t pieces = grid.pieces_in(covered.size());
-      for (std::int64_t piece = 0; piece < pieces; ++piece) {
-        const Range columns = grid.columns_of(covered.part(piece, pieces));
-        take({part_of(product, rows, columns),
-              {left, rows.size()},
-              {shared.right(), product.columns, columns.begin}});
-      }
-    }
-  }
-
-  void take(const Piece& piece) {
-    if (piece.depth == 0) return write_zeros(piece);
-    if (held) gemm.multiply(*held, &piece, scratch);
-    held = piece;
-  }
-
-  const ProductList& products;
-  const GridUnits& units;
-  const Gemm& gemm;
-  const SharedPacking& shared;
-  double largest_whole_block;  ///< By cost.
-  std::byte* scratch;
-  std::optional<Piece> held{};
-};
 
 double volume_of(const Extents& extents) {
   return static_cast<double>(extents.rows) * static_cast<double>(extents.columns) *
@@ -289,14 +214,17 @@ std::size_t Scheduler::workspace_bytes() const {
 }
 
 void Scheduler::run(const ProductList& products, std::byte* workspace) const {
-  const SharedPacking shared(products, units_, *gemm_, shared_size_, threads_, workspace);
+  const SharedPacking packing(products, units_, *gemm_, shared_size_, threads_, workspace);
   const auto cost = static_cast<double>(products.cost_before(products.size()));
-  parallel_for(std::ssize(cuts_) - 1, threads_, [&](std::int64_t task, int thread) {
-    const auto cut = cuts_.begin() + task;
+  const SharedProducts shared = {
+      products, units_, *gemm_, packing, cuts_, cost, cost / (2 * threads_)};
+  parallel_claims(std::ssize(cuts_) - 1, threads_, [&](TaskQueue& tasks, int thread) {
     std::byte* scratch = workspace + shared_size_.bytes() +
                          static_cast<std::size_t>(thread) * gemm_->scratch_bytes();
-    Task{products, units_, *gemm_, shared, cost / (2 * threads_), scratch}.run(cut[0] * cost,
-                                                                               cut[1] * cost);
+    PieceQueue pieces(shared, tasks);
+    while (const Piece* piece = pieces.take()) {
+      piece->depth == 0 ? write_zeros(*piece) : gemm_->multiply(*piece, &pieces, scratch);
+    }
   });
 }
 
