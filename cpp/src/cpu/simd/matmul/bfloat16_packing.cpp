@@ -16,8 +16,7 @@ namespace {
 }
 
 /// What the two ways of reading share. Each reads a vector of pairs at a time, along one axis.
-/// `is_plain(strips, length)` says that the first `length` words of that many strips are contiguous
-/// and in bounds.
+/// The first `plain_length` words of the first `plain_strips` strips are contiguous and in bounds.
 template <class Element>
 struct Reader {
   static constexpr bool is_exact = __is_same(Element, BFloat16);
@@ -50,9 +49,13 @@ struct AlongDepth : Reader<Element> {
     return this->origin() + this->source.matrix.rows.offset(line);
   }
 
-  bool is_plain(std::int64_t /*lines*/, std::int64_t words) const {
-    return this->source.matrix.columns.stride == 1 && 2 * words <= this->source.depth;
+  std::int64_t plain_strips() const {
+    return this->source.matrix.columns.stride == 1 ? this->source.count : 0;
   }
+  std::int64_t plain_length() const { return this->source.depth / 2; }
+
+  /// A line is long enough for the hardware to prefetch.
+  static void prefetch(Strip /*line*/, std::int64_t /*word*/) {}
 
   [[gnu::always_inline]] Floats read_plainly(Strip line, std::int64_t word) const {
     if constexpr (Reader<Element>::is_exact) return load_bits<Floats>(line + 2 * word);
@@ -88,9 +91,16 @@ struct AcrossDepth : Reader<Element> {
     return step < source.depth ? this->origin() + source.matrix.columns.offset(step) : nullptr;
   }
 
-  bool is_plain(std::int64_t words, std::int64_t lines) const {
-    const BFloat16Source& source = this->source;
-    return source.matrix.rows.stride == 1 && 2 * words <= source.depth && lines <= source.count;
+  std::int64_t plain_strips() const {
+    return this->source.matrix.rows.stride == 1 ? this->source.depth / 2 : 0;
+  }
+  std::int64_t plain_length() const { return this->source.count; }
+
+  /// A block's steps are short and evenly spaced, so they compete for a few sets of the L2 cache.
+  /// Many have left it again since the microkernel prefetched them.
+  [[gnu::always_inline]] static void prefetch(const Strip& strip, std::int64_t line) {
+    __builtin_prefetch(strip.even + line);
+    __builtin_prefetch(strip.odd + line);
   }
 
   [[gnu::always_inline]] Floats read_plainly(const Strip& strip, std::int64_t line) const {
@@ -109,16 +119,24 @@ struct AcrossDepth : Reader<Element> {
   }
 };
 
+constexpr std::int64_t strips_ahead = 16;
+
 /// Each strip becomes a row of the panels.
 template <class Strips>
-void copy_strips(Strips strips, std::int64_t count, std::int64_t length, const WordPanels& panels) {
+[[gnu::noinline]] void copy_strips(Strips strips, std::int64_t count, std::int64_t length,
+                                   WordPanels panels) {
+  const std::int64_t plain_strips = strips.plain_strips();
+  const std::int64_t plain_length = strips.plain_length() / lanes * lanes;
   for (std::int64_t index = 0; index < count; ++index) {
     const auto strip = strips.at(index);
     PanelCursor cursor = PanelCursor(panels).below(index);
     std::int64_t start = 0;
-    for (; start < length && strips.is_plain(index + 1, start + lanes);
-         start += lanes, cursor.advance()) {
-      store_bits(cursor.position(), strips.read_plainly(strip, start));
+    if (index < plain_strips) {
+      const auto later = strips.at(smaller(index + strips_ahead, plain_strips - 1));
+      for (; start < plain_length; start += lanes, cursor.advance()) {
+        strips.prefetch(later, start);
+        store_bits(cursor.position(), strips.read_plainly(strip, start));
+      }
     }
     for (; start < length; start += lanes, cursor.advance()) {
       store_bits(cursor.position(), strips.read_pairs(strip, start));
@@ -137,9 +155,10 @@ void transpose_strips(Strips strips, std::int64_t count, std::int64_t length,
     for (int lane = 0; lane < lanes; ++lane) {
       sources[lane] = strips.at(smaller(first + lane, count - 1));
     }
+    const bool are_plain = smaller(first + lanes, count) <= strips.plain_strips();
     for (std::int64_t start = 0; start < length; start += lanes) {
       Floats square[lanes];
-      if (strips.is_plain(first + lanes, start + lanes)) {
+      if (are_plain && start + lanes <= strips.plain_length()) {
 #pragma GCC unroll 16
         for (int lane = 0; lane < lanes; ++lane)
           square[lane] = strips.read_plainly(sources[lane], start);
