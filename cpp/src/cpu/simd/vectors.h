@@ -153,6 +153,15 @@ Element* opaque(Element* pointer) {
   return pointer;
 }
 
+/// Makes the compiler finish a vector here, in order with others that are pinned. It would run each
+/// long chain to its end before it starts the next, and so fill the core with waiting instructions.
+template <class Vector>
+[[gnu::always_inline]] inline void pin([[maybe_unused]] Vector& vector) {
+#if defined(__AVX512F__)
+  asm volatile("" : "+v"(vector));
+#endif
+}
+
 // Loads and stores need no alignment.
 
 /// GCC treats a memcpy as a load of integers, and then spills vectors to turn them into floats.

@@ -153,27 +153,46 @@ struct ByteDot {
   [[gnu::always_inline]] static void multiply(Words (&codes)[columns_together], const float* stored,
                                               Floats (&products)[columns_together]) {
     constexpr unsigned largest_code = (1U << Code::bits) - 1;
+    Words bytes[per_byte][columns_together];
 #pragma GCC unroll 4
     for (int column = 0; column < columns_together; ++column) {
-      const auto add_digit = [&](int digit, Ints sums) __attribute__((always_inline)) {
-        for (int place = 0; place < per_byte; ++place) {
-          const Words bytes = codes[column] >> place * Code::bits & largest_code * 0x01010101U;
-          sums = dot_int8<largest_code>(is_e2m1 ? look_up_bytes(e2m1_bytes, bytes) : bytes,
-                                        load_bits<Words>(stored + position_of(digit, place)), sums);
-        }
-        return sums;
-      };
-      const Ints high = add_digit(1, add_digit(2, Ints{}) << 8);
-      Floats total;
-      if constexpr (Code::bits < 8) {
-        auto start = bit_cast<Words>(high) << 8;
-        if (is_e2m1) start -= load_bits<Words>(stored + steps_position + lanes);
-        total = __builtin_convertvector(add_digit(0, bit_cast<Ints>(start)), Floats);
-      } else {
-        // The total could pass 2^31.
-        total = fma(__builtin_convertvector(high, Floats), broadcast(256),
-                    __builtin_convertvector(add_digit(0, Ints{}), Floats));
+      pin(codes[column]);
+      for (int place = 0; place < per_byte; ++place) {
+        const Words fields = codes[column] >> place * Code::bits & largest_code * 0x01010101U;
+        bytes[place][column] = is_e2m1 ? look_up_bytes(e2m1_bytes, fields) : fields;
       }
+    }
+    // Horner's rule, from the highest digit down. With 8-bit codes the total could pass 2^31, so
+    // the last step is in float32.
+    Ints sums[columns_together] = {};
+    Floats high[columns_together] = {};
+#pragma GCC unroll 3
+    for (int digit = digits - 1; digit >= 0; --digit) {
+#pragma GCC unroll 4
+      for (int column = 0; column < columns_together && digit < digits - 1; ++column) {
+        auto start = bit_cast<Words>(sums[column]) << 8;
+        if (digit == 0 && is_e2m1) start -= load_bits<Words>(stored + steps_position + lanes);
+        if (digit == 0 && Code::bits == 8) {
+          high[column] = __builtin_convertvector(sums[column], Floats);
+          start = Words{};
+        }
+        sums[column] = bit_cast<Ints>(start);
+        pin(sums[column]);
+      }
+#pragma GCC unroll 4
+      for (int place = 0; place < per_byte; ++place) {
+        const auto x = load_bits<Words>(stored + position_of(digit, place));
+#pragma GCC unroll 4
+        for (int column = 0; column < columns_together; ++column) {
+          sums[column] = dot_int8<largest_code>(bytes[place][column], x, sums[column]);
+          pin(sums[column]);
+        }
+      }
+    }
+#pragma GCC unroll 4
+    for (int column = 0; column < columns_together; ++column) {
+      Floats total = __builtin_convertvector(sums[column], Floats);
+      if (Code::bits == 8) total = fma(high[column], broadcast(256), total);
       products[column] = total * load(stored + steps_position);
     }
   }

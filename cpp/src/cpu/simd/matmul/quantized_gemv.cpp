@@ -63,16 +63,18 @@ struct Columns {
         stride(matrix.columns.stride * matrix.element_bytes),
         prefetch_distance(ahead * stride) {}
 
-  [[gnu::always_inline]] const std::byte* start(int column) const {
-    return first + column * stride;
-  }
-
-  /// Up to `count` scales or biases of one column.
+  /// Up to `count` scales or biases of each column, from `index` on.
   template <class Scale>
-  [[gnu::always_inline]] Floats read(int column, std::int64_t index, std::int64_t count) const {
-    const Scale* source = reinterpret_cast<const Scale*>(start(column)) + index;
-    prefetch_ahead(source, prefetch_distance);
-    return count >= lanes ? load(source) : load_first(source, count);
+  [[gnu::always_inline]] void read(std::int64_t index, std::int64_t count,
+                                   Floats (&values)[columns_together]) const {
+    const std::byte* start = opaque(first + index * sizeof(Scale));
+#pragma GCC unroll 4
+    for (int column = 0; column < columns_together; ++column, start += stride) {
+      const auto* source = reinterpret_cast<const Scale*>(start);
+      prefetch_ahead(source, prefetch_distance);
+      values[column] =
+          !has_partial_loads<Scale> && count >= lanes ? load(source) : load_first(source, count);
+    }
   }
 
   const std::byte* first;
@@ -135,24 +137,26 @@ template <class Code, class Scale>
                                                 ColumnPrefetcher prefetcher, std::int64_t groups,
                                                 int shift, Floats (&sums)[columns_together]) {
   const std::int64_t column_bytes = (groups << shift) * lane_bits<Code> / 8;
+  const float* x = row.chunks;
+  std::int64_t byte = 0;
   for (std::int64_t group = 0; group < groups; group += lanes) {
     Floats group_scales[columns_together];
+    scales.read<Scale>(group, groups - group, group_scales);
+    if constexpr (Code::has_biases) {
+      Floats group_biases[columns_together];
+      biases.read<Scale>(group, groups - group, group_biases);
 #pragma GCC unroll 4
-    for (int column = 0; column < columns_together; ++column) {
-      group_scales[column] = scales.read<Scale>(column, group, groups - group);
-      if constexpr (Code::has_biases) {
-        sums[column] = fma(biases.read<Scale>(column, group, groups - group),
-                           load(row.group_sums + group), sums[column]);
+      for (int column = 0; column < columns_together; ++column) {
+        sums[column] = fma(group_biases[column], load(row.group_sums + group), sums[column]);
       }
     }
     Ints positions = lane_indices();
-    const float* x = row.chunks + (group << shift) * codes_per_lane<Code>;
-    const auto add_chunk = [&](std::int64_t byte, bool is_whole) __attribute__((always_inline)) {
+    const auto add_chunk = [&](bool is_whole) __attribute__((always_inline)) {
       prefetcher.run(words.first, byte);
+      const std::byte* source = opaque(words.first + byte);
       Words codes[columns_together];
 #pragma GCC unroll 4
-      for (int column = 0; column < columns_together; ++column) {
-        const std::byte* source = words.start(column) + byte;
+      for (int column = 0; column < columns_together; ++column, source += words.stride) {
         codes[column] = in_lanes<Code>(is_whole ? load_bits<Words>(source)
                                                 : load_first_bytes(source, column_bytes - byte));
       }
@@ -164,14 +168,14 @@ template <class Code, class Scale>
         sums[column] = fma(products[column], scale, sums[column]);
       }
       positions += lanes;
-      x += lanes * codes_per_lane<Code>;
+      x = opaque(x + lanes * codes_per_lane<Code>);
+      byte += chunk_bytes<Code>;
     };
-    std::int64_t byte = (group << shift) * lane_bits<Code> / 8;
     const std::int64_t end =
         smaller(byte + (std::int64_t{chunk_bytes<Code>} << shift), column_bytes);
     const std::int64_t whole_end = smaller(end, column_bytes - 4 * lanes + 1);
-    for (; byte < whole_end; byte += chunk_bytes<Code>) add_chunk(byte, true);
-    for (; byte < end; byte += chunk_bytes<Code>) add_chunk(byte, false);
+    while (byte < whole_end) add_chunk(true);
+    while (byte < end) add_chunk(false);
   }
 }
 
