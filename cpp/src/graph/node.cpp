@@ -20,7 +20,7 @@ std::atomic<std::uint64_t> serial_counter = 0;
 thread_local Arrays* orphans = nullptr;
 
 Array make_output(const std::shared_ptr<Operation>& operation, std::size_t index, ArrayType type) {
-  auto value = std::make_shared<Value>(std::move(type), operation, index);
+  auto value = make_node<Value>(std::move(type), operation, index);
   operation->outputs[index] = value;
   return Array(std::move(value));
 }
@@ -119,7 +119,7 @@ void Value::redirect(std::shared_ptr<Operation> producer) {
 
 Arrays emit_all(Primitive primitive, Arrays inputs) {
   std::vector<ArrayType> types = output_types(primitive, inputs);
-  const auto operation = std::make_shared<Operation>(std::move(primitive), std::move(inputs));
+  const auto operation = make_node<Operation>(std::move(primitive), std::move(inputs));
   for (const Array& input : operation->inputs) {
     const TraceSet& traces = input.value()->traces;
     if (traces.members().empty()) continue;
@@ -130,12 +130,15 @@ Arrays emit_all(Primitive primitive, Arrays inputs) {
   operation->device = default_device();
   if (operation->device == Device::Gpu) require_no_float64(*operation, types);
 
-  operation->outputs.resize(types.size());
+  for (const ArrayType& type : types) element_count(type.shape);  // Refuses one that is too large.
   Arrays outputs;
   outputs.reserve(types.size());
-  for (ArrayType& type : types) {
-    element_count(type.shape);  // Refuses a shape that is too large.
-    outputs.push_back(make_output(operation, outputs.size(), std::move(type)));
+  {
+    const ShortLock lock;  // Each node's allocation takes it, which is quicker when it is held.
+    operation->outputs.resize(types.size());
+    for (ArrayType& type : types) {
+      outputs.push_back(make_output(operation, outputs.size(), std::move(type)));
+    }
   }
   if (communicates(operation->primitive)) enqueue_communication(operation);
   return outputs;

@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "core/buffer.h"
+#include "graph/node_allocator.h"
 #include "graph/origin.h"
 #include "graph/primitive.h"
 #include "graph/trace_set.h"
@@ -32,7 +33,7 @@ struct Operation {
   Arrays inputs;
   /// Weak, so that a result nobody holds is not kept, and the graph has no cycles. Once the
   /// operation is shared, an entry is read through `output`.
-  std::vector<std::weak_ptr<Value>> outputs;
+  std::vector<std::weak_ptr<Value>, NodeAllocator<std::weak_ptr<Value>>> outputs;
   /// The traces whose arguments it depends on.
   TraceSet traces;
   /// Grows with each operation made, so sorting by it gives program order.

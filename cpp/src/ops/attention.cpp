@@ -248,7 +248,7 @@ Arrays attend(const Attention& spec, const Arrays& inputs) {
             full(logsumexp.shape, masked_score, logsumexp.dtype)};
   }
   if (queries.size() == 0) return attention_body(spec, inputs);
-  auto rules = std::make_shared<const CompositeRules>(CompositeRules{
+  auto rules = make_node<CompositeRules>(CompositeRules{
       .name = "attention",
       .body = [spec](const Arrays& arrays) { return attention_body(spec, arrays); },
       .kernel = spec,
@@ -260,7 +260,7 @@ Arrays attend(const Attention& spec, const Arrays& inputs) {
 
 Arrays attend_backward(const AttentionBackward& spec, const Arrays& inputs) {
   if (inputs[0].shape(0) == 0) return part_of(inputs, 0, 3);  // All three are empty.
-  auto rules = std::make_shared<const CompositeRules>(CompositeRules{
+  auto rules = make_node<CompositeRules>(CompositeRules{
       .name = "attention_backward",
       .body = [spec](const Arrays& arrays) { return attention_backward_body(spec, arrays); },
       .kernel = spec,

@@ -80,7 +80,7 @@ Array block_sparse_product(const Arrays& inputs, std::int64_t size) {
         {},
         {}};
   };
-  auto rules = std::make_shared<const CompositeRules>(CompositeRules{
+  auto rules = make_node<CompositeRules>(CompositeRules{
       .name = "block_masked_mm",
       .body = [size](const Arrays& arrays) { return Arrays{block_sparse_body(arrays, size)}; },
       .vjp = vjp,
@@ -101,8 +101,8 @@ Array sums_of_chosen(const Array& rows, const Array& chosen) {
     return Derivatives{sums_of_chosen(given.cotangents[0].value(), swapaxes(given.inputs[1], 0, 1)),
                        {}};
   };
-  auto rules = std::make_shared<const CompositeRules>(
-      CompositeRules{.name = "segmented_mm", .body = body, .vjp = vjp});
+  auto rules =
+      make_node<CompositeRules>(CompositeRules{.name = "segmented_mm", .body = body, .vjp = vjp});
   return emit(Composite{std::move(rules), {{{chosen.shape(0), rows.shape(1)}, rows.dtype()}}},
               {rows, chosen});
 }

@@ -86,7 +86,7 @@ std::vector<Batched> run_each(const CustomKernel& spec, const std::vector<Batche
 Arrays emit_kernel(const CustomKernel& spec, Arrays operands,
                    const std::vector<ArrayType>& outputs) {
   const std::string& name = spec.kernel.name;
-  auto rules = std::make_shared<const CompositeRules>(CompositeRules{
+  auto rules = make_node<CompositeRules>(CompositeRules{
       .name = name,
       .kernel = spec,
       .vjp = [name](const VjpArguments&) -> Derivatives { refuse_derivative(name); },

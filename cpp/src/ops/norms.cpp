@@ -48,7 +48,7 @@ Derivatives norm_vjp(const Norm& spec, const VjpArguments& given) {
 
   Derivatives derivatives(given.inputs.size());
   if (is_wanted(0)) {
-    auto rules = std::make_shared<const CompositeRules>(CompositeRules{
+    auto rules = make_node<CompositeRules>(CompositeRules{
         .name = "norm_backward",
         .body = [spec](const Arrays& arrays) { return norm_backward_body(spec, arrays); },
         .kernel = NormBackward{spec},
@@ -65,7 +65,7 @@ Derivatives norm_vjp(const Norm& spec, const VjpArguments& given) {
 Array normalise(const Norm& spec, Arrays inputs) {
   const ArrayType type = inputs[0].type();
   if (inputs[0].size() == 0) return inputs[0];
-  auto rules = std::make_shared<const CompositeRules>(CompositeRules{
+  auto rules = make_node<CompositeRules>(CompositeRules{
       .name = spec.centred ? "layer_norm" : "rms_norm",
       .body = [spec](const Arrays& arrays) { return norm_body(spec, arrays); },
       .kernel = spec,

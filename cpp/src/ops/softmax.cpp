@@ -73,7 +73,7 @@ Derivatives logsumexp_vjp(const VjpArguments& given) {
 
 /// The last axis stays, with extent 1. `dtype` is that of `x`, or its working dtype.
 Array logsumexp_of_rows(const Array& x, Dtype dtype) {
-  auto rules = std::make_shared<const CompositeRules>(CompositeRules{
+  auto rules = make_node<CompositeRules>(CompositeRules{
       .name = "logsumexp",
       .body =
           [dtype](const Arrays& inputs) {

@@ -46,9 +46,8 @@ Array emit_bilinear(const Definition& definition, const Array& left, const Array
     }
     return Derivatives{total};
   };
-  return emit(
-      Composite{std::make_shared<const CompositeRules>(std::move(rules)), {{shape, left.dtype()}}},
-      {left, right});
+  return emit(Composite{make_node<CompositeRules>(std::move(rules)), {{shape, left.dtype()}}},
+              {left, right});
 }
 
 }  // namespace

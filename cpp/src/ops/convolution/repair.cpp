@@ -25,7 +25,7 @@ std::vector<Batched> repair_each(RepairConvolution spec, const std::vector<Batch
 
 Array repair(const RepairConvolution& spec, const Arrays& operands) {
   // It changes no finite element, so its derivatives are those of its first operand.
-  auto rules = std::make_shared<const CompositeRules>(CompositeRules{
+  auto rules = make_node<CompositeRules>(CompositeRules{
       .name = "repair_convolution",
       .kernel = spec,
       .vjp = [](const VjpArguments& given) { return Derivatives{given.cotangents[0], {}, {}}; },

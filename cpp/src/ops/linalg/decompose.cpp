@@ -77,9 +77,8 @@ Arrays emit_kernel(Decomposition kind, CompositeRules rules, Arrays inputs,
   rules.name = name_of(kind);
   rules.kernel = Decompose{kind};
   const DeviceScope cpu(Device::Cpu);
-  return emit_all(
-      Composite{std::make_shared<const CompositeRules>(std::move(rules)), std::move(outputs)},
-      std::move(inputs));
+  return emit_all(Composite{make_node<CompositeRules>(std::move(rules)), std::move(outputs)},
+                  std::move(inputs));
 }
 
 /// The part of the matrices that a solving kernel reads.

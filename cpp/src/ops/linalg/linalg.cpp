@@ -82,9 +82,7 @@ Array emit_with_rule(const char* name, Array (*whole)(const Array&), Array (*bod
       rules_for([whole](const Arrays& inputs) { return Arrays{whole(inputs[0])}; }, rule);
   rules.name = name;
   rules.body = [body](const Arrays& inputs) { return Arrays{body(inputs[0])}; };
-  return emit(
-      Composite{std::make_shared<const CompositeRules>(std::move(rules)), {{shape, a.dtype()}}},
-      {a});
+  return emit(Composite{make_node<CompositeRules>(std::move(rules)), {{shape, a.dtype()}}}, {a});
 }
 
 Array pseudoinverse_by_svd(const Array& a) {

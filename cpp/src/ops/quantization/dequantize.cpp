@@ -34,7 +34,7 @@ Array emit_dequantize(Arrays inputs, const Dequantize& spec) {
   const Array& scales = inputs[1];
   ArrayType type = {ending_in(scales, {scales.shape(-1) * spec.format.group_size}), spec.dtype};
   if (scales.size() == 0) return zeros(type.shape, type.dtype);
-  auto rules = std::make_shared<const CompositeRules>(CompositeRules{
+  auto rules = make_node<CompositeRules>(CompositeRules{
       .name = "dequantize",
       .body = [spec](const Arrays& arrays) { return dequantize_body(arrays, spec); },
       .kernel = spec,
