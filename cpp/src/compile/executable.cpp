@@ -74,6 +74,11 @@ std::shared_ptr<const Plan> Executable::plan_for(const Arrays& inputs,
   };
   // Most calls repeat the latest, and need not copy the strides of every weight to find that out.
   bool is_latest = !plans_.empty();
+  // The weights have pushed their own strides out of the cache, and these misses can overlap.
+  for (std::size_t input = 0; is_latest && input < inputs.size(); ++input) {
+    __builtin_prefetch(strides_of(input).data());
+    __builtin_prefetch(plans_.front().inputs[input].strides.data());
+  }
   for (std::size_t input = 0; is_latest && input < inputs.size(); ++input) {
     const PlanInput& latest = plans_.front().inputs[input];
     is_latest = latest.donated == donated[input] && latest.strides == strides_of(input);
