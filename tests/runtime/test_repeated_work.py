@@ -80,3 +80,17 @@ def test_vmap_goes_through_deeply_nested_loops():
         )[1]
 
     assert mx.vmap(lambda x: nest(40, x))(mx.arange(3)).tolist() == [1, 2, 3]
+
+
+def test_rope_is_not_planned_again_for_another_offset():
+    x = mx.ones((1, 2, 1, 8))
+    mx.eval(x)
+
+    def rotated(offset):
+        return mx.fast.rope(x, 8, traditional=False, base=100.0, scale=1.0, offset=offset)
+
+    events_of(lambda: rotated(3))
+    assert "planning" not in [event.name for event in events_of(lambda: rotated(4))]
+    angles = 4 * 100.0 ** -(np.arange(4) / 4)
+    want = np.concatenate([np.cos(angles) - np.sin(angles), np.cos(angles) + np.sin(angles)])
+    np.testing.assert_allclose(rotated(4)[0, 0, 0], want, atol=1e-6)

@@ -1,4 +1,4 @@
-// Evaluation: compiled calls run their own plans, and the operations between them get a quick one.
+// Evaluation: compiled calls run their own plans, and the operations between them get quick ones.
 #include "plait/eval.h"
 
 #include <chrono>
@@ -8,6 +8,7 @@
 #include "compile/background.h"
 #include "compile/executable.h"
 #include "compile/graph_prefetch.h"
+#include "compile/kv_cache_step.h"
 #include "compile/plan_cache.h"
 #include "compile/unfinished_run.h"
 #include "core/host.h"
@@ -35,6 +36,11 @@ Operations pending_behind(const Arrays& roots) {
 
 bool is_call(const Operation& operation) {
   return std::holds_alternative<Call>(operation.primitive);
+}
+
+/// Whether the graph is cut there, into parts that each have a plan.
+bool splits_graph(const std::shared_ptr<Operation>& operation) {
+  return is_call(*operation) || kv_cache_step_inputs(*operation).has_value();
 }
 
 /// The outputs that still wait for the operation. The others are empty.
@@ -84,6 +90,17 @@ void run_call(const Operation& call, Completion completion = Completion::Awaited
   }
 }
 
+void run_kv_cache_step(const Operation& attention) {
+  Arrays outputs;
+  for (auto& output : awaited_outputs(attention)) {
+    if (output) outputs.emplace_back(std::move(output));
+  }
+  if (outputs.empty()) return;
+  if (const auto inputs = kv_cache_step_inputs(attention))
+    run_together(pending_behind(*inputs), *inputs);
+  run_together(pending_behind(outputs), outputs);
+}
+
 /// Makes the state that a call would have written stand for its values from before the call. The
 /// call's other outputs go on waiting for it, so they raise its error again.
 void restore_state(const Operation& call) {
@@ -92,7 +109,7 @@ void restore_state(const Operation& call) {
   for (std::size_t index = 0; index < outputs.size(); ++index) {
     const auto& input = previous[index];
     if (!outputs[index] || !input) continue;
-    auto alias = std::make_shared<Operation>(Depends{1}, Arrays{call.inputs[*input]});
+    auto alias = make_node<Operation>(Depends{1}, Arrays{call.inputs[*input]});
     alias->serial = call.serial;
     alias->outputs = {outputs[index]};
     outputs[index]->redirect(std::move(alias));
@@ -113,27 +130,28 @@ void recover_from(const Operation& failed, const Arrays& roots) {
   }
 }
 
-/// Runs the calls among the operations in order. It lets go of each operation as it passes, since
-/// that holds its inputs, which a later call could otherwise update in place.
-void run_calls(Operations operations, const Arrays& roots, Completion completion) {
+/// Runs the operations that split the graph, in order, each after all that is behind it. It lets go
+/// of each operation as it passes, since that holds its inputs, which a later part could otherwise
+/// update in place.
+void run_parts(Operations operations, const Arrays& roots, Completion completion) {
   // A short plan never unlocks the host, but thousands of them make a long evaluation. A thread
   // that waits for Python's lock insists on it only after 5 ms, so pauses must be rarer than that.
   constexpr std::chrono::milliseconds between_pauses(20);
   auto last_pause = std::chrono::steady_clock::now();
   for (auto first = operations.begin(), next = first; next != operations.end(); ++next) {
-    if (!is_call(**next)) continue;
+    if (!splits_graph(*next)) continue;
     prefetch_graph({first, next});
-    const auto call = std::move(*next);
+    const auto split = std::move(*next);
     std::fill(std::exchange(first, next + 1), next, nullptr);
     if (std::chrono::steady_clock::now() - last_pause > between_pauses) {
       host().run_unlocked(interruption_point);
       last_pause = std::chrono::steady_clock::now();
     }
     try {
-      run_call(*call, completion);
+      is_call(*split) ? run_call(*split, completion) : run_kv_cache_step(*split);
     } catch (...) {
       // A step is never undone in silence.
-      if (!errors_go_unseen()) recover_from(*call, roots);
+      if (!errors_go_unseen()) recover_from(*split, roots);
       throw;
     }
   }
@@ -141,8 +159,8 @@ void run_calls(Operations operations, const Arrays& roots, Completion completion
 
 /// Runs the operations behind `roots`, none of which communicates.
 void run_locally(Operations operations, const Arrays& roots, Completion completion) {
-  if (std::ranges::any_of(operations, [](const auto& operation) { return is_call(*operation); })) {
-    run_calls(std::move(operations), roots, completion);
+  if (std::ranges::any_of(operations, splits_graph)) {
+    run_parts(std::move(operations), roots, completion);
     operations = pending_behind(roots);
   }
   run_together(operations, roots, completion);
@@ -216,7 +234,7 @@ bool needs_caller(const std::shared_ptr<Operation>& operation) {
 void run_in_background(Operations operations, const Arrays& roots) {
   const DeviceScope device(Device::Cpu);
   try {
-    run_calls(std::move(operations), roots, Completion::Awaited);
+    run_parts(std::move(operations), roots, Completion::Awaited);
     run_together(pending_behind(roots), roots);
   } catch (...) {
     for (const auto& operation : pending_behind(roots)) operation->was_left_by_failure = true;

@@ -86,12 +86,12 @@ class AngleCache {
 Arrays angle_tables(const Array& x, std::int64_t dims, std::optional<double> base, double scale,
                     const Operand& offset, const std::optional<Array>& freqs) {
   const Dtype dtype = working_dtype(x.dtype());
-  const auto make = [&] {
-    const Array positions = astype(row_positions(x, offset), dtype) * scale;
+  const auto make = [&](const Operand& start) {
+    const Array positions = astype(row_positions(x, start), dtype) * scale;
     const Array angles = positions * reciprocal(periods(dims, base, freqs, dtype));
     return Arrays{cos(angles), sin(angles)};
   };
-  if (offset.scalar() == nullptr || !open_traces().empty()) return make();
+  if (offset.scalar() == nullptr || !open_traces().empty()) return make(offset);
 
   thread_local AngleCache latest;
   const AngleKey key{dims,
@@ -105,7 +105,9 @@ Arrays angle_tables(const Array& x, std::int64_t dims, std::optional<double> bas
                      default_device()};
   if (auto tables = latest.find(key)) return *std::move(tables);
   const std::uint64_t serial = next_serial();
-  Arrays tables = make();
+  // A literal would be part of the plan, and so need a new one for each token.
+  const Scalar& start = *offset.scalar();
+  Arrays tables = make(start.fits(Dtype::Int64) ? Array(start, Dtype::Int64) : offset);
   latest.note(key, freqs, tables, serial);
   return tables;
 }
@@ -156,7 +158,7 @@ Derivatives rotate_vjp(const Rotate& spec, const VjpArguments& given) {
 }
 
 Array rotate(const Rotate& spec, const Array& x, const Array& cosines, const Array& sines) {
-  auto rules = std::make_shared<const CompositeRules>(CompositeRules{
+  auto rules = make_node<CompositeRules>(CompositeRules{
       .name = "rotate",
       .body = [spec](const Arrays& arrays) { return rotate_body(spec, arrays); },
       .kernel = spec,
