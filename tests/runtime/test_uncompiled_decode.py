@@ -95,7 +95,26 @@ def test_a_cache_that_is_held_keeps_its_values():
     assert (np.array(model.caches[1][0])[:, :, 1] != 1).all()
 
 
-def test_a_bad_index_before_attention_raises_and_leaves_compiled_state_as_it_was():
+def test_earlier_readers_of_a_cache_do_not_make_it_be_copied():
+    model, x, totals = Decoder(mx, 2, grows=False), start(mx), []
+    with mx.profile() as profile:
+        for _ in range(4):
+            totals += [keys[:, :, :8].sum() for keys, _ in model.caches]
+            x = model(x)
+        mx.eval(x, totals)
+    assert max(event.bytes for event in profile.events) < model.caches[0][0].nbytes / 4
+    assert totals[0].item() == 8 * WIDTH != totals[2].item()
+
+
+@pytest.mark.parametrize("records_output", [False, True])
+@pytest.mark.parametrize(
+    ("spoil", "error"),
+    [
+        (lambda x: x[mx.array([0]) + 1], IndexError),
+        (lambda x: x * mx.linalg.cholesky(-mx.ones((1, 1))), RuntimeError),
+    ],
+)
+def test_an_error_before_attention_leaves_compiled_state_as_it_was(spoil, error, records_output):
     state = {"total": mx.ones((1, WIDTH))}
 
     @mx.compile
@@ -103,8 +122,9 @@ def test_a_bad_index_before_attention_raises_and_leaves_compiled_state_as_it_was
         state["total"] = state["total"] + x
         return x * 2
 
-    token = mx.array([1]) + 1
-    doubled = record(Decoder(mx, 2, grows=False)(mx.ones((2, WIDTH))[token]))
-    with pytest.raises(IndexError, match="out of range"):
-        mx.eval(doubled, state)
-    assert (np.array(state["total"]) == 1).all()
+    spoiled = spoil(start(mx))
+    output = Decoder(mx, 2, grows=False)(spoiled)
+    doubled = record(output if records_output else spoiled)
+    with pytest.raises(error):
+        mx.eval(output, doubled, state)
+    assert state["total"].sum().item() == WIDTH

@@ -3,6 +3,8 @@
 
 #include <chrono>
 #include <mutex>
+#include <span>
+#include <stdexcept>
 #include <unordered_set>
 
 #include "compile/background.h"
@@ -30,8 +32,8 @@ void begin_evaluation() {
   first_unseen = next_serial();
 }
 
-Operations pending_behind(const Arrays& roots) {
-  return topological_order(roots, [](const Value& value) { return !value.storage(); });
+Operations pending_behind(const Arrays& roots, const Operations& included = {}) {
+  return topological_order(roots, [](const Value& value) { return !value.storage(); }, included);
 }
 
 bool is_call(const Operation& operation) {
@@ -40,7 +42,7 @@ bool is_call(const Operation& operation) {
 
 /// Whether the graph is cut there, into parts that each have a plan.
 bool splits_graph(const std::shared_ptr<Operation>& operation) {
-  return is_call(*operation) || kv_cache_step_inputs(*operation).has_value();
+  return is_call(*operation) || start_of_kv_cache_step(*operation).has_value();
 }
 
 /// The outputs that still wait for the operation. The others are empty.
@@ -90,15 +92,30 @@ void run_call(const Operation& call, Completion completion = Completion::Awaited
   }
 }
 
-void run_kv_cache_step(const Operation& attention) {
-  Arrays outputs;
-  for (auto& output : awaited_outputs(attention)) {
-    if (output) outputs.emplace_back(std::move(output));
+/// Runs a stretch of the program, and whatever is pending behind it. It lets go of the operations.
+void run_stretch(std::span<std::shared_ptr<Operation>> stretch) {
+  const Operations operations(std::move_iterator(stretch.begin()),
+                              std::move_iterator(stretch.end()));
+  run_together(pending_behind({}, operations), {});
+}
+
+/// Runs the operations up to a KV cache's step, and then the step, which is the last of them. They
+/// keep the program's order, so that no earlier reader of the cache still holds it.
+///
+/// Returns false for an error that will come again. The call or plan that next needs those
+/// operations then raises it, and restores state just as if the graph had not been cut.
+bool try_kv_cache_step(std::span<std::shared_ptr<Operation>> operations) {
+  const std::uint64_t start = start_of_kv_cache_step(*operations.back()).value_or(0);
+  const auto step = std::ranges::lower_bound(operations, start, {}, &Operation::serial);
+  try {
+    run_stretch({operations.begin(), step});
+    run_stretch({step, operations.end()});
+  } catch (const std::logic_error&) {
+    return false;
+  } catch (const std::runtime_error&) {
+    return false;
   }
-  if (outputs.empty()) return;
-  if (const auto inputs = kv_cache_step_inputs(attention))
-    run_together(pending_behind(*inputs), *inputs);
-  run_together(pending_behind(outputs), outputs);
+  return true;
 }
 
 /// Makes the state that a call would have written stand for its values from before the call. The
@@ -138,17 +155,20 @@ void run_parts(Operations operations, const Arrays& roots, Completion completion
   // that waits for Python's lock insists on it only after 5 ms, so pauses must be rarer than that.
   constexpr std::chrono::milliseconds between_pauses(20);
   auto last_pause = std::chrono::steady_clock::now();
+  bool cuts_at_caches = true;
   for (auto first = operations.begin(), next = first; next != operations.end(); ++next) {
-    if (!splits_graph(*next)) continue;
-    prefetch_graph({first, next});
-    const auto split = std::move(*next);
-    std::fill(std::exchange(first, next + 1), next, nullptr);
+    if (cuts_at_caches ? !splits_graph(*next) : !is_call(**next)) continue;
+    const std::span part(std::exchange(first, next + 1), next + 1);
+    prefetch_graph(part);
+    const auto split = *next;
     if (std::chrono::steady_clock::now() - last_pause > between_pauses) {
       host().run_unlocked(interruption_point);
       last_pause = std::chrono::steady_clock::now();
     }
     try {
-      is_call(*split) ? run_call(*split, completion) : run_kv_cache_step(*split);
+      if (!is_call(*split)) cuts_at_caches = try_kv_cache_step(part);
+      std::ranges::fill(part, nullptr);
+      if (is_call(*split)) run_call(*split, completion);
     } catch (...) {
       // A step is never undone in silence.
       if (!errors_go_unseen()) recover_from(*split, roots);

@@ -11,7 +11,7 @@ constexpr std::size_t most_prefetched_operations = 384;
 
 void prefetch_line(const void* address) { __builtin_prefetch(address, /*rw=*/1, /*locality=*/2); }
 
-/// With the reference counts, which `make_shared` puts just before it.
+/// With the reference counts, which a `shared_ptr` keeps just before it.
 template <class Node>
 void prefetch_node(const Node* node) {
   constexpr std::uintptr_t line_bytes = 64;

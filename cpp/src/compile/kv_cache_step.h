@@ -4,14 +4,15 @@
 // they leave the rest of each layer to plans that are cached.
 #pragma once
 
+#include <cstdint>
 #include <optional>
 
 #include "graph/node.h"
 
 namespace plait {
 
-/// If the operation is attention on the CPU, of a few queries over a stored cache that is being
-/// extended: the queries, and the new keys and values.
-std::optional<Arrays> kv_cache_step_inputs(const Operation& operation);
+/// If the operation is attention on the CPU, at a few positions, over a stored cache that is being
+/// extended: the serial of the first operation that extends it.
+std::optional<std::uint64_t> start_of_kv_cache_step(const Operation& operation);
 
 }  // namespace plait

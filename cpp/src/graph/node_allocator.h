@@ -15,7 +15,7 @@
 
 namespace plait {
 
-/// Keeps freed memory for single objects of one type. Arrays go straight to the heap.
+/// Keeps freed memory for single objects of one type. Requests for several go to the heap.
 template <class Node>
 class NodeAllocator {
  public:

@@ -32,7 +32,7 @@ class PieceQueue final : public Lookahead {
   PieceQueue(const SharedProducts& shared, TaskQueue& tasks) : shared_(shared), tasks_(tasks) {}
 
   const Piece* peek() override;
-  /// The same piece, which is then passed. It stays valid until the next one is taken.
+  /// Removes the next piece from the queue. It stays valid until this is called again.
   const Piece* take() {
     const Piece* const piece = peek();
     is_known_ = false;

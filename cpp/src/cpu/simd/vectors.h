@@ -153,8 +153,9 @@ Element* opaque(Element* pointer) {
   return pointer;
 }
 
-/// Makes the compiler finish a vector here, in order with others that are pinned. It would run each
-/// long chain to its end before it starts the next, and so fill the core with waiting instructions.
+/// Makes the compiler finish a vector here, in order with others that are pinned. Otherwise it runs
+/// each long chain to its end before the next, and so fills the core with waiting instructions.
+/// Only AVX-512 has been timed, so elsewhere this does nothing.
 template <class Vector>
 [[gnu::always_inline]] inline void pin([[maybe_unused]] Vector& vector) {
 #if defined(__AVX512F__)

@@ -169,13 +169,12 @@ template <class Code, class Scale>
       }
       positions += lanes;
       x = opaque(x + lanes * codes_per_lane<Code>);
-      byte += chunk_bytes<Code>;
     };
     const std::int64_t end =
         smaller(byte + (std::int64_t{chunk_bytes<Code>} << shift), column_bytes);
     const std::int64_t whole_end = smaller(end, column_bytes - 4 * lanes + 1);
-    while (byte < whole_end) add_chunk(true);
-    while (byte < end) add_chunk(false);
+    for (; byte < whole_end; byte += chunk_bytes<Code>) add_chunk(true);
+    for (; byte < end; byte += chunk_bytes<Code>) add_chunk(false);
   }
 }
 
