@@ -160,6 +160,7 @@ void run_parts(Operations operations, const Arrays& roots, Completion completion
     if (cuts_at_caches ? !splits_graph(*next) : !is_call(**next)) continue;
     const std::span part(std::exchange(first, next + 1), next + 1);
     prefetch_graph(part);
+    // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): the part is about to be emptied.
     const auto split = *next;
     if (std::chrono::steady_clock::now() - last_pause > between_pauses) {
       host().run_unlocked(interruption_point);
