@@ -22,7 +22,7 @@ def parse() -> argparse.Namespace:
         "--llama",
         type=Path,
         metavar="FOLDER",
-        help="holds llama-bench, and Granite as bf16.gguf, q8_0.gguf and q4_k_m.gguf",
+        help=f"holds llama-bench, and Granite as {', '.join(real_model.LLAMA_FILES)}",
     )
     parser.add_argument(
         "--chart", type=Path, metavar="FILE", help="by default the README's, when all parts run"
@@ -30,7 +30,7 @@ def parse() -> argparse.Namespace:
     options = parser.parse_args()
     for part in set(options.parts) - set(PARTS):
         parser.error(f"there is no part named {part!r}; choose from {', '.join(PARTS)}")
-    for name in ["llama-bench", *(file for _, file in real_model.WIDTHS.values())]:
+    for name in ["llama-bench", *real_model.LLAMA_FILES]:
         if options.llama and not (options.llama / name).exists():
             parser.error(f"--llama: {options.llama} has no {name}")
     return options

@@ -12,8 +12,9 @@ from benchmarks.report import Comparison, print_table
 from benchmarks.timing import SLOW_SECONDS, apart, best_of, seconds_taken
 
 MODEL = "ibm-granite/granite-3.1-1b-a400m-instruct"
-# Each width of the weights, with its `--quantize` and its llama.cpp file.
-WIDTHS = {"bfloat16": (None, "bf16.gguf"), "8-bit": (8, "q8_0.gguf"), "4-bit": (4, "q4_k_m.gguf")}
+# Each width of the weights, with its `--quantize` and llama.cpp's formats of that width.
+WIDTHS = {"bfloat16": (None, ["bf16"]), "8-bit": (8, ["q8_0"]), "4-bit": (4, ["q4_0", "q4_k_m"])}
+LLAMA_FILES = [f"{name}.gguf" for _, formats in WIDTHS.values() for name in formats]
 _TRANSFORMERS = {f"Transformers {dtype}": dtype for dtype in ("float32", "bfloat16")}
 _COLUMNS = ("prefill", "decode", "train", "peak_rss_gib")
 
@@ -86,9 +87,10 @@ def batch_speed_up() -> float:
 
 def _one_round(llama: Path | None) -> dict[str, Figures]:
     measured = {name: apart(on_transformers, dtype) for name, dtype in _TRANSFORMERS.items()}
-    for width, (bits, file) in WIDTHS.items():
+    for width, (bits, formats) in WIDTHS.items():
         if llama:
-            measured[f"llama.cpp {width}"] = _on_llama(llama, file)
+            for name in formats:
+                measured[f"llama.cpp {name.upper()}"] = _on_llama(llama, f"{name}.gguf")
         measured[f"Plait {width}"] = _on_plait(bits)
     return measured
 
@@ -98,8 +100,11 @@ def run(llama: Path | None, rounds: int) -> list[Comparison]:
     turns = [_one_round(llama) for _ in range(rounds)]
     measured = {name: best_of(turn[name] for turn in turns) for name in turns[0]}
     comparisons = []
-    for width, (bits, _) in WIDTHS.items():
-        peers = measured.keys() & {*_TRANSFORMERS, f"llama.cpp {width}"}
+    for width, (bits, formats) in WIDTHS.items():
+        peers = measured.keys() & {
+            *_TRANSFORMERS,
+            *(f"llama.cpp {name.upper()}" for name in formats),
+        }
         ours = measured[f"Plait {width}"]
         for work in ("prefill", "decode") if bits else ("train", "prefill", "decode"):
             rate, peer = max((measured[name].get(work, 0), name) for name in peers)
