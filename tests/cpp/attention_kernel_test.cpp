@@ -195,6 +195,21 @@ TEST_CASE("the bits of attention's gradients do not depend on the number of thre
   }
 }
 
+TEST_CASE("the bits of a decoded token's attention do not depend on the number of threads") {
+  Cases cases;
+  const Operand queries = cases.input(Dtype::Float32, {1, 16, 1, 32});
+  const Operand keys = cases.input(Dtype::Float32, {1, 8, 700, 32});
+  const Operand mask = cases.input(Dtype::Bool, {1, 16, 1, 700}, 0, 2);
+  const auto results_with = [&](int threads) {
+    const AssumedThreads assumed(threads);
+    const std::vector<Operand> all = {{Dtype::Float32, {1, 16, 1, 32}},
+                                      {Dtype::Float32, {1, 16, 1, 1}}};
+    run(CompositeKernel(Attention{0.03F, false}), {queries, keys, keys, mask}, all);
+    return std::vector{*all[0].memory, *all[1].memory};
+  };
+  CHECK((results_with(1) == results_with(64)));
+}
+
 TEST_CASE("attention passes on a NaN in a key that is seen, and no other") {
   for (const std::int64_t length : {2, 40}) {
     const Operand queries(Dtype::Float32, {1, 1, length, 1});

@@ -66,6 +66,22 @@ def test_a_window_never_reads_the_tiles_that_it_hides(queries):
     assert_close(with_gradients(*map(mx.array, arrays), window_size=20, mask="causal"), wanted)
 
 
+@pytest.mark.parametrize("key_heads", [1, 8])
+@pytest.mark.parametrize("lengths", [(1, 300), (16, 17), (63, 64), (65, 129), (299, 5)])
+def test_a_decoded_token_reads_only_the_used_part_of_its_cache(key_heads, lengths):
+    cache = (2, key_heads, 300, 16)
+    q, k, v = drawn((2, 2 * key_heads, 1, 16), cache, cache)
+    ends = np.reshape(lengths, (2, 1, 1, 1))
+    seen = np.arange(300) < ends
+    wanted = formula([q, k.repeat(2, 1), v.repeat(2, 1), q], seen)[0]
+    # The kernel takes keys in whole vectors, which have up to 16 lanes.
+    v = np.where(np.arange(300)[:, None] < -(-ends // 16) * 16, v, np.nan)
+    result = mx.fast.scaled_dot_product_attention(
+        *map(mx.array, (q, k, v)), scale=SCALE, mask=mx.array(seen), stream=mx.cpu
+    )
+    assert_close([result], [wanted])
+
+
 @pytest.mark.parametrize("shape", [(70,), (70, 70)])
 def test_a_window_and_a_mask(shape):
     arrays, near, (bias,) = heads(70, 70), abs(distances(70, 70)) < 9, drawn(shape)

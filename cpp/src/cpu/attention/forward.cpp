@@ -21,6 +21,10 @@ constexpr std::int64_t fewest_columns = 12;
 constexpr std::int64_t wanted_tasks = 128;
 constexpr std::int64_t fewest_keys_in_part = 2 * tile_side;
 
+/// With this many, a task runs all the parts of a block. It then reads their keys as one stream,
+/// and merges them while they are in its cache.
+constexpr std::int64_t blocks_per_thread = 4;
+
 constexpr float masked = -std::numeric_limits<float>::infinity();
 
 class AttentionKernel final : public TiledAttentionKernel {
@@ -35,8 +39,12 @@ class AttentionKernel final : public TiledAttentionKernel {
                    : std::clamp<std::int64_t>(masking_.all_keys().count / fewest_keys_in_part, 1,
                                               divide_up(wanted_tasks, blocks_.groups()))),
         part_floats_(2 * tile_side + blocks_.most_rows() * values_.width()) {
-    team_ = Team(block_count() * parts_, (is_by_rows_ ? 0.08 : 0.02) * masking_.pair_count() *
-                                             static_cast<double>(keys_.width() + values_.width()));
+    const double nanoseconds = (is_by_rows_ ? 0.08 : 0.02) * masking_.pair_count() *
+                               static_cast<double>(keys_.width() + values_.width());
+    // The sequences of a batch may differ in length, so each must have enough blocks by itself.
+    const std::int64_t key_heads = layouts.inputs[Keys].shape[1];
+    task_is_block_ = parts_ == 1 || key_heads >= blocks_per_thread * threads_for(nanoseconds);
+    team_ = Team(block_count() * (task_is_block_ ? 1 : parts_), nanoseconds);
     with_keys_ = arithmetic_.products(layouts.inputs[Keys], {.scores = true}, team_);
     with_values_ = arithmetic_.products(layouts.inputs[Values], {.query_sums = true}, team_);
     block_ = team_.reserve(queries_.tile_bytes());
@@ -55,25 +63,19 @@ class AttentionKernel final : public TiledAttentionKernel {
   void run(const KernelArguments& arguments) const override {
     pack_keys_and_values(arguments);
     team_.share_singly(arguments.workspace, [&](std::int64_t task, std::byte* scratch) {
-      const QueryBlock block = block_at(task / parts_);
-      const KeyRange keys = masking_.part_of_keys(task % parts_, parts_);
-      auto* statistics = as<float>(scratch + statistics_);
-      OnlineSoftmax softmax{statistics,
-                            statistics + tile_side,
-                            {as<float>(scratch + sums_), is_by_rows_ ? values_.width() : tile_side},
-                            values_.features()};
-      std::fill_n(softmax.largest, tile_side, masked);
-      std::fill_n(softmax.totals, tile_side, 0.0F);
-      std::fill_n(softmax.sums.data, values_.width() * (is_by_rows_ ? block.rows() : tile_side),
-                  0.0F);
-      softmax.sums = is_by_rows_ ? attend_by_rows(arguments, block, keys, softmax, scratch)
-                                 : attend_by_columns(arguments, block, keys, softmax, scratch);
-      if (parts_ == 1) return finish(arguments, block, softmax);
-      const OnlineSoftmax part = part_at(arguments, task);
-      std::copy_n(statistics, 2 * tile_side, part.largest);
-      std::copy_n(softmax.sums.data, block.rows() * values_.width(), part.sums.data);
+      if (parts_ == 1) {
+        const QueryBlock block = block_at(task);
+        finish(arguments, block, attend(arguments, block, masking_.all_keys(), scratch));
+      } else if (task_is_block_) {
+        for (std::int64_t part = 0; part < parts_; ++part) {
+          attend_to_part(arguments, task * parts_ + part, scratch);
+        }
+        merge_parts(arguments, task);
+      } else {
+        attend_to_part(arguments, task, scratch);
+      }
     });
-    if (parts_ == 1) return;
+    if (task_is_block_) return;
     parallel_for(block_count(), team_.threads(),
                  [&](std::int64_t index, int /*thread*/) { merge_parts(arguments, index); });
   }
@@ -84,6 +86,35 @@ class AttentionKernel final : public TiledAttentionKernel {
   std::int64_t block_count() const { return blocks_.groups() * blocks_.per_group(); }
   QueryBlock block_at(std::int64_t index) const {
     return blocks_.at(index / blocks_.per_group(), index % blocks_.per_group());
+  }
+
+  /// The softmax over these keys, which lies in the scratch memory.
+  OnlineSoftmax attend(const KernelArguments& arguments, const QueryBlock& block, KeyRange keys,
+                       std::byte* scratch) const {
+    auto* statistics = as<float>(scratch + statistics_);
+    OnlineSoftmax softmax{statistics,
+                          statistics + tile_side,
+                          {as<float>(scratch + sums_), is_by_rows_ ? values_.width() : tile_side},
+                          values_.features()};
+    std::fill_n(softmax.largest, tile_side, masked);
+    std::fill_n(softmax.totals, tile_side, 0.0F);
+    std::fill_n(softmax.sums.data, values_.width() * (is_by_rows_ ? block.rows() : tile_side),
+                0.0F);
+    softmax.sums = is_by_rows_ ? attend_by_rows(arguments, block, keys, softmax, scratch)
+                               : attend_by_columns(arguments, block, keys, softmax, scratch);
+    return softmax;
+  }
+
+  /// The parts of all blocks are numbered in one sequence.
+  void attend_to_part(const KernelArguments& arguments, std::int64_t index,
+                      std::byte* scratch) const {
+    const QueryBlock block = block_at(index / parts_);
+    const OnlineSoftmax softmax =
+        attend(arguments, block, masking_.part_of_keys(index % parts_, parts_), scratch);
+    const OnlineSoftmax part = part_at(arguments, index);
+    std::copy_n(softmax.largest, block.rows(), part.largest);
+    std::copy_n(softmax.totals, block.rows(), part.totals);
+    std::copy_n(softmax.sums.data, block.rows() * values_.width(), part.sums.data);
   }
 
   // These two give the softmax's sums, with a row for each query.
@@ -122,15 +153,20 @@ class AttentionKernel final : public TiledAttentionKernel {
     auto* biases = as<float>(scratch + biases_);
     const PaddedRows queries = queries_.read(
         arguments.inputs[Queries], block, as<float>(scratch + block_), arithmetic_.query_scale());
-    masking_.for_each_tile(arguments, block, among, biases, [&](KeyRange keys, bool is_biased) {
+    masking_.for_each_tile(arguments, block, among, biases, [&](KeyRange all, bool is_biased) {
+      const KeyRange keys = is_biased ? without_masked_end(all, biases, block.rows()) : all;
+      // A masked end is most likely where a KV cache's unused room begins.
+      const KeyRange next = keys.count < all.count ? KeyRange{} : masking_.tile_after(keys);
       const Tile tile{block.rows(), keys.count};
       routines_.dot_rows(scores, queries, keys_.view(arguments.inputs[Keys], block, keys, buffer),
-                         tile, keys_.width());
+                         tile, keys_.width(),
+                         values_.to_prefetch(arguments.inputs[Values], block, keys));
       if (is_biased) routines_.add_biases(scores, biases, tile);
       routines_.softmax_rows(scores, tile, softmax);
-      routines_.multiply({softmax.sums, scores, tile_side, 1,
-                          values_.view(arguments.inputs[Values], block, keys, buffer), block.rows(),
-                          keys.count, values_.width(), true});
+      routines_.multiply_prefetching({softmax.sums, scores, tile_side, 1,
+                                      values_.view(arguments.inputs[Values], block, keys, buffer),
+                                      block.rows(), keys.count, values_.width(), true},
+                                     keys_.to_prefetch(arguments.inputs[Keys], block, next));
     });
     return softmax.sums;
   }
@@ -167,6 +203,7 @@ class AttentionKernel final : public TiledAttentionKernel {
   bool is_by_rows_;
   std::int64_t parts_;
   std::int64_t part_floats_;
+  bool task_is_block_;
   std::int64_t block_;  ///< These six are offsets in scratch.
   std::int64_t sums_;
   std::int64_t buffer_;

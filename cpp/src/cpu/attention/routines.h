@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "cpu/matmul/routines.h"
 #include "cpu/strided/tile.h"
 #include "plait/dtype.h"
 
@@ -58,9 +59,13 @@ struct AttentionRoutines {
 
   void (*scale)(float* floats, std::int64_t count, float factor);
   void (*multiply)(const TileProduct& product);
+
+  // These two are for few queries, which wait for memory. They prefetch `next` as they go.
+
+  void (*multiply_prefetching)(const TileProduct& product, const Runs& next);
   /// A row of scores for each query. The keys and the features both come in whole vectors.
   void (*dot_rows)(float* scores, PaddedRows queries, PaddedRows keys, Tile tile,
-                   std::int64_t features);
+                   std::int64_t features, const Runs& next);
 
   // The columns of these tiles are rounded up to whole vectors.
 

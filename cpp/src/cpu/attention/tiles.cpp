@@ -35,6 +35,16 @@ void transpose_rows(PaddedRows destination, PaddedRows source, Tile tile) {
                                     in_whole_vectors(tile.rows), in_whole_vectors(tile.columns));
 }
 
+KeyRange without_masked_end(KeyRange keys, const float* biases, std::int64_t queries) {
+  std::int64_t seen = 0;
+  for (const float* row = biases; row < biases + queries * tile_side; row += tile_side) {
+    std::int64_t end = keys.count;
+    while (end > seen && row[end - 1] == -std::numeric_limits<float>::infinity()) --end;
+    seen = end;
+  }
+  return {keys.first, std::min(in_whole_vectors(seen), keys.count)};
+}
+
 void add_transposed_biases(float* scores, float* biases, std::int64_t queries, std::int64_t keys,
                            float* spare) {
   const std::int64_t padded = in_whole_vectors(queries);
@@ -93,6 +103,12 @@ PaddedRows HeadArray::view(const std::byte* data, const QueryBlock& block, KeyRa
   read_({buffer, width_}, first, pitch_, {keys.count, features_}, 1);
   std::fill(buffer + keys.count * width_, buffer + padded * width_, 0.0F);
   return {buffer, width_};
+}
+
+Runs HeadArray::to_prefetch(const std::byte* data, const QueryBlock& block, KeyRange keys) const {
+  // A copy prefetches for itself, and one query reads so steadily that the hardware does better.
+  if (!is_usable_in_place_ || block.rows() == 1 || keys.count == 0) return {};
+  return runs_of(matrix(data, block, keys.first), keys.count, features_);
 }
 
 Matrix HeadArray::matrix(const std::byte* data, const QueryBlock& block,

@@ -63,6 +63,8 @@ class HeadArray {
   PaddedRows view(const std::byte* data, const QueryBlock& block, KeyRange keys,
                   float* buffer) const;
 
+  /// What is worth prefetching of those rows.
+  Runs to_prefetch(const std::byte* data, const QueryBlock& block, KeyRange keys) const;
   /// Those rows as they are stored.
   Matrix matrix(const std::byte* data, const QueryBlock& block, std::int64_t first_key) const;
 
@@ -116,6 +118,11 @@ class Masking {
   KeyRange all_keys() const { return {0, key_count_}; }
   /// One of `count` nearly equal parts of the keys, in whole tiles.
   KeyRange part_of_keys(std::int64_t index, std::int64_t count) const;
+  /// It is empty after the last.
+  KeyRange tile_after(KeyRange keys) const {
+    const std::int64_t first = keys.first + keys.count;
+    return {first, std::min(tile_side, key_count_ - first)};
+  }
 
   /// Roughly how many pairs of a query and a key there are to score.
   double pair_count() const { return pair_count_; }
@@ -160,6 +167,9 @@ class Masking {
 };
 
 inline constexpr std::int64_t score_tile_bytes = tile_side * tile_side * 4;
+
+/// The keys of a biased tile, less the whole vectors at its end that none of the queries sees.
+KeyRange without_masked_end(KeyRange keys, const float* biases, std::int64_t queries);
 
 /// Adds biases with a row for each query to scores with a row for each key. `spare` is a tile.
 void add_transposed_biases(float* scores, float* biases, std::int64_t queries, std::int64_t keys,

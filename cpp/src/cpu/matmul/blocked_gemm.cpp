@@ -25,19 +25,6 @@ std::int64_t even_block(std::int64_t extent, std::int64_t limit, std::int64_t mu
   return round_up(divide_up(extent, divide_up(extent, limit)), multiple);
 }
 
-/// The memory of a block, or nothing if neither of its axes is contiguous.
-Runs runs_of(const Matrix& matrix, std::int64_t rows, std::int64_t columns) {
-  if (!matrix.columns.is_contiguous()) {
-    return matrix.rows.is_contiguous() ? runs_of(matrix.transposed(), columns, rows) : Runs{};
-  }
-  const std::int64_t size = matrix.element_bytes;
-  if (matrix.rows.offsets != nullptr) {
-    return {matrix.origin, columns * size, size, rows, matrix.rows.offsets};
-  }
-  if (matrix.rows.stride == columns) return {matrix.origin, rows * columns * size, 0, 1};
-  return {matrix.origin, columns * size, matrix.rows.stride * size, rows};
-}
-
 /// One operand of a piece, a block at a time. A shared operand is packed block after block.
 class BlockedOperand {
  public:

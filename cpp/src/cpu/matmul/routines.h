@@ -93,6 +93,19 @@ struct Runs {
   const std::int64_t* offsets = nullptr;
 };
 
+/// The memory of a block, or nothing if neither of its axes is contiguous.
+inline Runs runs_of(const Matrix& matrix, std::int64_t rows, std::int64_t columns) {
+  if (!matrix.columns.is_contiguous()) {
+    return matrix.rows.is_contiguous() ? runs_of(matrix.transposed(), columns, rows) : Runs{};
+  }
+  const std::int64_t size = matrix.element_bytes;
+  if (matrix.rows.offsets != nullptr) {
+    return {matrix.origin, columns * size, size, rows, matrix.rows.offsets};
+  }
+  if (matrix.rows.stride == columns) return {matrix.origin, rows * columns * size, 0, 1};
+  return {matrix.origin, columns * size, matrix.rows.stride * size, rows};
+}
+
 /// What to bring into the cache during a product, in this order.
 struct PrefetchTargets {
   Runs right;

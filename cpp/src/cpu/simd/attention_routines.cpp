@@ -1,6 +1,7 @@
 // The arithmetic of attention, written with vectors.
 #include "cpu/attention/routines.h"
 #include "cpu/simd/matmul/memory.h"
+#include "cpu/simd/microkernels/prefetcher.h"
 #include "cpu/simd/vector_math.h"
 #include "cpu/simd/vectors.h"
 
@@ -80,13 +81,19 @@ void scale(float* floats, std::int64_t count, float factor) {
 constexpr int most_rows = 6;
 constexpr int most_vectors = register_count / 8;
 
+struct NoPrefetcher {
+  void run_round() {}
+};
+
 template <int Rows, int Vectors>
-void multiply_part(const TileProduct& product, std::int64_t first_row, std::int64_t first_column) {
+void multiply_part(const TileProduct& product, std::int64_t first_row, std::int64_t first_column,
+                   auto& prefetcher) {
   const std::int64_t row_stride = product.left_row_stride;
   const float* left = product.left + first_row * row_stride;
   const float* right = product.right.data + first_column;
   Floats sums[Rows][Vectors] = {};
   for (std::int64_t step = product.depth; step > 0; --step) {
+    prefetcher.run_round();
     Floats right_vectors[Vectors];
 #pragma GCC unroll 4
     for (int vector = 0; vector < Vectors; ++vector)
@@ -116,22 +123,37 @@ void multiply_part(const TileProduct& product, std::int64_t first_row, std::int6
 
 /// Takes as many rows at a time as it can, and hands those left over to a smaller size.
 template <int Rows, int Vectors>
-void multiply_rows(const TileProduct& product, std::int64_t row, std::int64_t column) {
-  for (; row + Rows <= product.rows; row += Rows)
-    multiply_part<Rows, Vectors>(product, row, column);
-  if constexpr (Rows > 1) multiply_rows<(Rows > 2 ? Rows - 2 : 1), Vectors>(product, row, column);
+void multiply_rows(const TileProduct& product, std::int64_t row, std::int64_t column,
+                   auto& prefetcher) {
+  for (; row + Rows <= product.rows; row += Rows) {
+    multiply_part<Rows, Vectors>(product, row, column, prefetcher);
+  }
+  if constexpr (Rows > 1) {
+    multiply_rows<(Rows > 2 ? Rows - 2 : 1), Vectors>(product, row, column, prefetcher);
+  }
 }
 
 /// The same, for columns.
 template <int Vectors>
-void multiply_columns(const TileProduct& product, std::int64_t column) {
+void multiply_columns(const TileProduct& product, std::int64_t column, auto& prefetcher) {
   for (; column + Vectors * lanes <= product.columns; column += Vectors * lanes) {
-    multiply_rows<most_rows, Vectors>(product, 0, column);
+    multiply_rows<most_rows, Vectors>(product, 0, column, prefetcher);
   }
-  if constexpr (Vectors > 1) multiply_columns<Vectors - 1>(product, column);
+  if constexpr (Vectors > 1) multiply_columns<Vectors - 1>(product, column, prefetcher);
 }
 
-void multiply(const TileProduct& product) { multiply_columns<most_vectors>(product, 0); }
+void multiply(const TileProduct& product) {
+  NoPrefetcher none;
+  multiply_columns<most_vectors>(product, 0, none);
+}
+
+void multiply_prefetching(const TileProduct& product, const Runs& next) {
+  if (next.count == 0) return multiply(product);
+  const std::int64_t parts =
+      (1 + (product.rows - 1) / most_rows) * (1 + (product.columns - 1) / (most_vectors * lanes));
+  Prefetcher prefetcher({next, {}}, parts * product.depth);
+  multiply_columns<most_vectors>(product, 0, prefetcher);
+}
 
 /// Lane i of the result is the sum of the lanes of vector i.
 template <int Distance = lanes / 2>
@@ -148,12 +170,13 @@ template <int Distance = lanes / 2>
   }
 }
 
-void dot_rows(float* scores, PaddedRows queries, PaddedRows keys, Tile tile,
-              std::int64_t features) {
+void compute_dots(float* scores, PaddedRows queries, PaddedRows keys, Tile tile,
+                  std::int64_t features, auto&& prefetcher) {
   for (std::int64_t key = 0; key < tile.columns; key += lanes) {
     for (std::int64_t query = 0; query < tile.rows; ++query) {
       Floats sums[lanes] = {};
       for (std::int64_t feature = 0; feature < features; feature += lanes) {
+        prefetcher.run_round();
         const Floats query_part = load(queries.data + query * queries.stride + feature);
         const float* row = keys.data + key * keys.stride + feature;
 #pragma GCC unroll 16
@@ -164,6 +187,13 @@ void dot_rows(float* scores, PaddedRows queries, PaddedRows keys, Tile tile,
       store(scores + query * tile_side + key, sum_each(sums));
     }
   }
+}
+
+void dot_rows(float* scores, PaddedRows queries, PaddedRows keys, Tile tile, std::int64_t features,
+              const Runs& next) {
+  if (next.count == 0) return compute_dots(scores, queries, keys, tile, features, NoPrefetcher{});
+  const std::int64_t rounds = (1 + (tile.columns - 1) / lanes) * tile.rows * (features / lanes);
+  compute_dots(scores, queries, keys, tile, features, Prefetcher({next, {}}, rounds));
 }
 
 /// Calls `visit(offset, column)` for each vector of a tile.
@@ -292,6 +322,7 @@ constexpr AttentionRoutines table = {
     .writer = writer,
     .scale = scale,
     .multiply = multiply,
+    .multiply_prefetching = multiply_prefetching,
     .dot_rows = dot_rows,
     .classify_mask = classify_mask,
     .add_biases = add_biases,
