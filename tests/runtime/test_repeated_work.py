@@ -68,6 +68,34 @@ def test_the_gradient_of_a_loop_over_rows_moves_bytes_in_proportion(transform):
     assert bytes_moved(80) < 2.2 * bytes_moved(40)
 
 
+@pytest.mark.parametrize("transform", [lambda function: function, mx.compile])
+@pytest.mark.parametrize(
+    "pick",
+    [
+        lambda x, i: x.T[i],
+        lambda x, i: x.reshape(-1, 256)[i],
+        lambda x, i: x[None][:, :, i],
+        lambda x, i: x[1::2].T[i],
+        lambda x, i: x.T[[i, i // 2]],
+        lambda x, i: x.T[i] * x[::-1].T[i] + x.reshape(-1, 256)[i],
+    ],
+)
+def test_so_does_that_of_a_loop_that_makes_its_view_each_time(transform, pick):
+    def bytes_moved(rows):
+        x = mx.arange(rows * 256.0).reshape(256, rows) % 7
+
+        def loss(x):
+            return sum((pick(x, i) ** 2).sum() for i in range(rows))
+
+        gradient = transform(mx.grad(loss))
+        direction = mx.arange(rows * 256.0).reshape(256, rows) % 5 - 2
+        (slope,) = mx.jvp(loss, [x], [direction])[1]
+        assert (gradient(x) * direction).sum() == slope
+        return sum(event.bytes for event in events_of(lambda: gradient(x)))
+
+    assert bytes_moved(80) < 2.2 * bytes_moved(40)
+
+
 def test_vmap_goes_through_deeply_nested_loops():
     """Each loop has a counter that the batch shares. Were it exponential, this would never end."""
 

@@ -10,6 +10,7 @@
 #include "graph/trace.h"
 #include "plait/ops.h"
 #include "transforms/partial_cotangents.h"
+#include "transforms/repeated_views.h"
 
 namespace plait {
 namespace {
@@ -46,16 +47,13 @@ class Tape {
     }
   }
 
-  /// The gradient of a lookup or a slice is updates added to zeros. If the table has a cotangent
-  /// already, this adds them to that instead, and gives true. A plan does so in place, and a loop
-  /// over the rows of a table then takes linear time.
-  bool add_onto_total(const Operation& lookup, const Array& cotangent) {
+  /// The gradient of a lookup is updates added to zeros. If the table has a cotangent already, this
+  /// adds them to that instead, and gives true. A plan does so in place, and a loop over the rows
+  /// of a table then takes linear time.
+  bool add_onto_total(const Operation& lookup, const Array& table, const Array& cotangent) {
     const auto* gather = std::get_if<Gather>(&lookup.primitive);
     const auto* slice = std::get_if<Slice>(&lookup.primitive);
-    if (gather == nullptr && (slice == nullptr || slice->shape == lookup.inputs[0].shape())) {
-      return false;
-    }
-    auto& total = slots_.at(lookup.inputs[0].value().get()).derivative;
+    auto& total = slots_.at(table.value().get()).derivative;
     if (!total) return false;
     total = gather != nullptr ? emit(Scatter{gather->axis, ScatterMode::Add},
                                      {*total, lookup.inputs[1], cotangent})
@@ -102,6 +100,7 @@ bool any_present(const Derivatives& derivatives) {
 
 void backpropagate(Tape& tape, const Derivatives& seeds) {
   const auto is_active = [&](const Array& array) { return tape.is_active(array); };
+  std::vector<std::shared_ptr<Operation>> lookups;
   for (const auto& operation : tape.operations()) {
     if (std::holds_alternative<StopGradient>(operation->primitive) ||
         std::ranges::none_of(operation->inputs, is_active)) {
@@ -110,7 +109,9 @@ void backpropagate(Tape& tape, const Derivatives& seeds) {
     for (const Array& output : outputs_of(operation)) {
       if (is_inexact(output.dtype())) tape.activate(output);
     }
+    if (is_lookup(*operation)) lookups.push_back(operation);
   }
+  const auto earlier_views = first_equal_views(lookups);
 
   tape.add(tape.outputs(), seeds);
   for (auto step = tape.operations().rbegin(); step != tape.operations().rend(); ++step) {
@@ -120,10 +121,15 @@ void backpropagate(Tape& tape, const Derivatives& seeds) {
     if (!any_present(cotangents)) continue;
     const DeviceScope scope(operation.device);
     const OriginScope origin(Origin{operation.origin.line, true});
-    if (cotangents[0] && tape.add_onto_total(operation, *cotangents[0])) continue;
+    Arrays receivers = operation.inputs;
+    if (is_lookup(operation) && cotangents[0]) {
+      const auto view = earlier_views.find(&operation);
+      if (view != earlier_views.end()) receivers[0] = view->second;
+      if (tape.add_onto_total(operation, receivers[0], *cotangents[0])) continue;
+    }
     std::vector<bool> active(operation.inputs.size());
     std::transform(operation.inputs.begin(), operation.inputs.end(), active.begin(), is_active);
-    tape.add(operation.inputs,
+    tape.add(receivers,
              vjp_rule(operation.primitive, {operation.inputs, outputs, cotangents, active}));
   }
 }
