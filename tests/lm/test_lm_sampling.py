@@ -48,6 +48,20 @@ def test_tokens_are_drawn_with_their_chances_among_those_kept(options, kept):
     np.testing.assert_allclose(shares, expected / expected.sum(), atol=0.05)
 
 
+@pytest.mark.parametrize("top_p", [0.3, 0.8, 0.9])
+def test_top_p_counts_the_long_tail_that_it_does_not_sort(top_p):
+    head = 0.93 * np.arange(12, 0, -1) / 78
+    chances = np.concatenate([np.full(20_000, 0.07 / 20_000), head])
+    kept = 20_000 + np.flatnonzero(np.cumsum(head) - head < top_p)
+    sampler, logits = Sampler(1.0, top_p=top_p, seed=0), mx.array(np.log(chances), mx.float32)
+    assert sorted({sampler.sample(logits) for _ in range(600)}) == list(kept)
+
+
+def test_top_p_keeps_its_share_of_equally_likely_tokens():
+    sampler = Sampler(1.0, top_p=0.495, seed=0)
+    assert {sampler.sample(mx.zeros(100)) for _ in range(1000)} == set(range(50))
+
+
 @pytest.mark.parametrize(
     "options",
     [

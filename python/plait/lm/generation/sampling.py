@@ -42,14 +42,32 @@ class Sampler:
         if self._top_k is None and self._top_p == 1:
             return self._draw(scaled)
         # A huge temperature rounds the scaled logits together, so the plain ones give the order.
-        likeliest = mx.argsort(-logits)[: min(self._top_k or logits.size, logits.size)]
-        return int(likeliest[self._draw(self._nucleus(scaled[likeliest]))])
+        # Only the part of it that is taken gets sorted.
+        if self._top_k is not None:
+            likeliest = mx.argsort(-logits)[: min(self._top_k, logits.size)]
+            kept = self._nucleus(scaled[likeliest], mx.softmax(scaled[likeliest]))
+        else:
+            chances = mx.softmax(scaled)
+            likeliest = mx.argsort(-logits)[: self._nucleus_bound(chances)]
+            kept = self._nucleus(scaled[likeliest], chances[likeliest])
+            # The draw depends on the length, and must not depend on the bound.
+            kept = mx.pad(kept, (0, logits.size - kept.size), constant_values=-math.inf)
+        return int(likeliest[self._draw(kept)])
 
-    def _nucleus(self, descending: mx.array) -> mx.array:
+    def _nucleus_bound(self, chances: mx.array) -> int:
+        """At least as many tokens as top-p keeps, which spares sorting the whole vocabulary.
+
+        Those that are left out are so unlikely that together they have under `1 - top_p`. The count
+        is a power of two, so that few plans serve all tokens.
+        """
+        count = int((chances >= 0.5 * (1 - self._top_p) / chances.size).sum())
+        return 1 << count.bit_length()
+
+    def _nucleus(self, descending: mx.array, chances: mx.array) -> mx.array:
         """Top-p: masks each token for which the likelier ones already sum to `top_p`."""
         if self._top_p == 1:
             return descending
-        held = mx.cumsum(mx.softmax(descending), inclusive=False)
+        held = mx.cumsum(chances, inclusive=False)
         # The first stays even if `top_p` is too small for float32.
         return mx.where((held < self._top_p) | (held == 0), descending, -math.inf)
 
