@@ -175,7 +175,7 @@ TEST_CASE("attention in bfloat16 is right with every microkernel") {
 
 TEST_CASE("the bits of attention's gradients do not depend on the number of threads") {
   Cases cases;
-  for (const Dtype dtype : {Dtype::Float32, Dtype::BFloat16}) {
+  const auto check_with = [&](Dtype dtype) {
     const Operand queries = cases.input(dtype, {1, 2, 300, 48});
     const Operand keys = cases.input(dtype, {1, 1, 300, 48});
     const Operand deltas = cases.input(Dtype::Float32, {1, 2, 300, 1});
@@ -192,7 +192,11 @@ TEST_CASE("the bits of attention's gradients do not depend on the number of thre
       return std::vector{*all[0].memory, *all[1].memory, *all[2].memory};
     };
     CHECK((gradients_with(1) == gradients_with(64)));
-  }
+  };
+  check_with(Dtype::Float32);
+  for_each_microkernel([&](const std::string& name) {
+    if (!multiplies_integers(name)) check_with(Dtype::BFloat16);
+  });
 }
 
 TEST_CASE("the bits of a decoded token's attention do not depend on the number of threads") {
@@ -210,17 +214,21 @@ TEST_CASE("the bits of a decoded token's attention do not depend on the number o
   CHECK((results_with(1) == results_with(64)));
 }
 
+void check_nan_in_last_key(Dtype dtype, std::int64_t length, std::int64_t features) {
+  const Operand queries(dtype, {1, 1, length, features});
+  const Operand keys(dtype, {1, 1, length, features});
+  keys.set({0, 0, length - 1, 0}, std::numeric_limits<double>::quiet_NaN());
+  const Operand result(dtype, {1, 1, length, features});
+  const Operand level(Dtype::Float32, {1, 1, length, 1});
+  run(CompositeKernel(Attention{1, true}), {queries, keys, queries}, {result, level});
+  CHECK(result.get({0, 0, length - 2, 0}) == 0);
+  CHECK(std::isnan(result.get({0, 0, length - 1, 0})));
+}
+
 TEST_CASE("attention passes on a NaN in a key that is seen, and no other") {
-  for (const std::int64_t length : {2, 40}) {
-    const Operand queries(Dtype::Float32, {1, 1, length, 1});
-    const Operand keys(Dtype::Float32, {1, 1, length, 1});
-    keys.set({0, 0, length - 1, 0}, std::numeric_limits<double>::quiet_NaN());
-    const Operand result(Dtype::Float32, {1, 1, length, 1});
-    const Operand level(Dtype::Float32, {1, 1, length, 1});
-    run(CompositeKernel(Attention{1, true}), {queries, keys, queries}, {result, level});
-    CHECK(result.get({0, 0, length - 2, 0}) == 0);
-    CHECK(std::isnan(result.get({0, 0, length - 1, 0})));
-  }
+  for (const std::int64_t length : {2, 40}) check_nan_in_last_key(Dtype::Float32, length, 1);
+  for_each_microkernel(
+      [](const std::string& /*name*/) { check_nan_in_last_key(Dtype::BFloat16, 70, 21); });
 }
 
 }  // namespace

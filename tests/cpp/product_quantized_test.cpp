@@ -347,15 +347,19 @@ TEST_CASE("A quantized product of the largest codes and elements does not overfl
 }
 
 TEST_CASE("In a quantized product, an infinity or NaN spoils all of its row and no other") {
-  for_each_microkernel([](const std::string& /*name*/) {
+  for_each_microkernel([](const std::string& name) {
+    const Dtype dtype = multiplies_integers(name) ? Dtype::Float32 : Dtype::BFloat16;
     for (const double spoiler :
          {std::numeric_limits<double>::infinity(), std::numeric_limits<double>::quiet_NaN()}) {
       for (const std::int64_t rows : {2, 13}) {
         Packed weights({1, 5, 128}, {4, 64}, Dtype::BFloat16);
         std::vector<double> values(static_cast<std::size_t>(rows) * 128, 1);
         values[70] = spoiler;
-        Operand x = holding(values, {1, rows, 128}, Dtype::Float32);
-        const auto result = transposed_product(x, weights);
+        Operand x = holding(values, {1, rows, 128}, dtype);
+        const auto result = run_on(QuantizedMM{weights.format, true}, weights.after({&x}), {},
+                                   {{1, rows, 5}, dtype})
+                                .values();
+        if (rows == 13) CHECK(latest_estimate.microkernel == name);
         for (std::size_t index = 0; index < result.size(); ++index) {
           CHECK(std::isfinite(result[index]) == (index >= 5));
         }

@@ -1,4 +1,4 @@
-"""By the planner's estimate, a layer of Qwen3-30B-A3B has work for 64 threads. Nothing runs."""
+"""By the planner's estimate, Qwen3-30B-A3B has work for 64 threads. Nothing runs."""
 
 import pytest
 from lm_families import parse
@@ -9,11 +9,24 @@ from plait.lm.generation.decoding import last_logits
 from plait.lm.models.cache import CacheView
 from plait.lm.training.loss import differentiable_loss
 
-SIZES = {"vocab_size": 151936, "hidden_size": 2048, "num_hidden_layers": 1, "head_dim": 128}
+SIZES = {"vocab_size": 151936, "hidden_size": 2048, "head_dim": 128}
 SIZES |= {"num_attention_heads": 32, "num_key_value_heads": 4, "moe_intermediate_size": 768}
 SIZES |= {"num_experts": 128, "num_experts_per_tok": 8}
 # Handing out less work than this costs about as much as doing it.
 BRIEF_SECONDS = 40e-6
+
+
+def qwen(bits, layers):
+    model = lm.Decoder(parse({"model_type": "qwen3_moe", "num_hidden_layers": layers, **SIZES}))
+    model.set_dtype(mx.bfloat16)
+    if bits:
+        nn.quantize(model, 64, bits)
+    return model
+
+
+def estimated_speed_up(steps):
+    in_parallel = sum(one.seconds / min(one.pieces, 64) for one in steps)
+    return sum(one.seconds for one in steps) / in_parallel
 
 
 def decoded_token(model):
@@ -37,18 +50,32 @@ def training_step(model):
 @pytest.mark.parametrize("bits", [None, 4])
 @pytest.mark.parametrize("work", [decoded_token, training_step])
 def test_every_kernel_has_enough_pieces_and_packs_no_more(work, bits):
-    model = lm.Decoder(parse({"model_type": "qwen3_moe", **SIZES}))
-    model.set_dtype(mx.bfloat16)
-    if bits:
-        nn.quantize(model, 64, bits)
-    step = work(model)
+    step = work(qwen(bits, layers=1))
     few, many = (mx.explain(step, threads=count).steps for count in (2, 64))
     narrow = [one for one in many if one.pieces < 64 and one.seconds / one.pieces > BRIEF_SECONDS]
     assert [(one.name, one.operands, one.pieces, one.seconds) for one in narrow] == []
-    in_parallel = sum(one.seconds / min(one.pieces, 64) for one in many)
-    assert sum(one.seconds for one in many) > 48 * in_parallel
+    assert estimated_speed_up(many) > 48
     for before, after in zip(few, many, strict=True):
         assert after.packed_bytes <= 1.1 * before.packed_bytes, after.operands
+
+
+@pytest.mark.parametrize(("bits", "speed_up"), [(None, 47), (4, 31)])
+def test_the_brief_kernels_of_all_48_layers_leave_the_documented_speed_up(bits, speed_up):
+    """With one layer, most of a token's work is the output head, which hides them."""
+    steps = mx.explain(decoded_token(qwen(bits, layers=48)), threads=64).steps
+    assert estimated_speed_up(steps) > speed_up
+
+
+def test_a_window_shares_its_keys_among_threads_however_many_it_hides():
+    def pieces(keys):
+        attend = mx.compile(
+            lambda q, k: mx.fast.scaled_dot_product_attention(q, k, k, scale=1, window_size=1024)
+        )
+        attend(mx.ones((1, 32, 1, 128)), mx.ones((1, 4, keys, 128)))
+        (step,) = mx.explain(attend, threads=64).steps
+        return step.pieces
+
+    assert pieces(32768) == pieces(1024) >= 32
 
 
 @pytest.mark.parametrize("rows", [40, 131])

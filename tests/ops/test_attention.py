@@ -48,8 +48,10 @@ def assert_close(results, wanted):
         np.testing.assert_allclose(np.array(got), want, 1e-4, 1e-4)
 
 
-@pytest.mark.parametrize(("queries", "keys"), [(1, 90), (3, 150), (140, 140), (40, 99), (99, 40)])
-@pytest.mark.parametrize("window", [1, 7, 70])
+@pytest.mark.parametrize(
+    ("queries", "keys"), [(1, 90), (3, 150), (2, 700), (20, 700), (140, 140), (40, 99), (99, 40)]
+)
+@pytest.mark.parametrize("window", [1, 7, 70, 300])
 @pytest.mark.parametrize("causal", [False, True])
 def test_a_window(queries, keys, window, causal):
     arrays, behind = heads(queries, keys), distances(queries, keys)

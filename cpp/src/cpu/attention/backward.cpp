@@ -104,7 +104,7 @@ class AttentionBackwardKernel final : public TiledAttentionKernel {
     parallel_for(blocks_.groups() * tile_count(), team_.threads(),
                  [&](std::int64_t task, int /*thread*/) {
                    add_parts(arguments, task / tile_count(),
-                             masking_.part_of_keys(task % tile_count(), tile_count()));
+                             masking_.all_keys().part(task % tile_count(), tile_count()));
                  });
   }
 
@@ -131,7 +131,7 @@ class AttentionBackwardKernel final : public TiledAttentionKernel {
   void run_part(const KernelArguments& arguments, std::int64_t part, std::int64_t slice,
                 std::byte* scratch) const {
     float* sums = keeps_sums() ? sums_of(arguments, part) : as<float>(scratch + own_sums_);
-    const KeyRange keys = masking_.part_of_keys(slice, slices_);
+    const KeyRange keys = masking_.all_keys().part(slice, slices_);
     for (const PaddedRows rows : {key_sums(sums, keys.first), value_sums(sums, keys.first)}) {
       std::fill_n(rows.data, keys.count * rows.stride, 0.0F);
     }

@@ -36,8 +36,8 @@ class AttentionKernel final : public TiledAttentionKernel {
         is_by_rows_(blocks_.most_rows() < fewest_columns),
         parts_(blocks_.per_group() > 1
                    ? 1
-                   : std::clamp<std::int64_t>(masking_.all_keys().count / fewest_keys_in_part, 1,
-                                              divide_up(wanted_tasks, blocks_.groups()))),
+                   : std::clamp<std::int64_t>(masking_.keys_in_reach().count / fewest_keys_in_part,
+                                              1, divide_up(wanted_tasks, blocks_.groups()))),
         part_floats_(2 * tile_side + blocks_.most_rows() * values_.width()) {
     const double nanoseconds = (is_by_rows_ ? 0.08 : 0.02) * masking_.pair_count() *
                                static_cast<double>(keys_.width() + values_.width());
@@ -110,7 +110,7 @@ class AttentionKernel final : public TiledAttentionKernel {
                       std::byte* scratch) const {
     const QueryBlock block = block_at(index / parts_);
     const OnlineSoftmax softmax =
-        attend(arguments, block, masking_.part_of_keys(index % parts_, parts_), scratch);
+        attend(arguments, block, masking_.keys_in_reach().part(index % parts_, parts_), scratch);
     const OnlineSoftmax part = part_at(arguments, index);
     std::copy_n(softmax.largest, block.rows(), part.largest);
     std::copy_n(softmax.totals, block.rows(), part.totals);

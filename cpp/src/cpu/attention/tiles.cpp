@@ -23,6 +23,12 @@ const AttentionRoutines& attention_routines() {
 
 }  // namespace
 
+KeyRange KeyRange::part(std::int64_t index, std::int64_t parts) const {
+  const std::int64_t tiles = divide_up(count, tile_side);
+  const std::int64_t start = tiles * index / parts * tile_side;
+  return {first + start, std::min(tiles * (index + 1) / parts * tile_side, count) - start};
+}
+
 std::int64_t in_whole_vectors(std::int64_t count) {
   const std::int64_t lanes = attention_routines().lanes;
   return (count + lanes - 1) & -lanes;
@@ -161,12 +167,6 @@ Masking::Masking(const Attention& spec, const KernelLayouts& layouts, std::size_
   pair_count_ = static_cast<double>(queries[0] * queries[1] * query_count_) *
                 static_cast<double>(std::max<std::int64_t>(typical, 1));
   if (layouts.inputs.size() > mask_index) mask_.emplace(layouts.inputs[mask_index]);
-}
-
-KeyRange Masking::part_of_keys(std::int64_t index, std::int64_t count) const {
-  const std::int64_t tiles = divide_up(key_count_, tile_side);
-  const std::int64_t first = tiles * index / count * tile_side;
-  return {first, std::min(tiles * (index + 1) / count * tile_side, key_count_) - first};
 }
 
 TileMask Masking::find_biases(const KernelArguments& arguments, const QueryBlock& block,

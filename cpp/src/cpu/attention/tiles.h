@@ -32,6 +32,9 @@ struct QueryBlock {
 struct KeyRange {
   std::int64_t first;
   std::int64_t count;
+
+  /// One of so many nearly equal parts, in whole tiles.
+  KeyRange part(std::int64_t index, std::int64_t parts) const;
 };
 
 /// The count, rounded up to whole vectors.
@@ -116,8 +119,11 @@ class Masking {
   Masking(const Attention& spec, const KernelLayouts& layouts, std::size_t mask_index);
 
   KeyRange all_keys() const { return {0, key_count_}; }
-  /// One of `count` nearly equal parts of the keys, in whole tiles.
-  KeyRange part_of_keys(std::int64_t index, std::int64_t count) const;
+  /// All but the tiles at the start that a window hides from every query.
+  KeyRange keys_in_reach() const {
+    const std::int64_t first = first_key_of(0) / tile_side * tile_side;
+    return {first, key_count_ - first};
+  }
   /// It is empty after the last.
   KeyRange tile_after(KeyRange keys) const {
     const std::int64_t first = keys.first + keys.count;
