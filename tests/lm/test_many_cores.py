@@ -100,3 +100,12 @@ def test_few_rows_on_many_threads_pack_the_weights_once(rows, columns):
     product(mx.ones((rows, 1024)), mx.ones((columns, 1024)))
     (few,), (many,) = (mx.explain(product, threads=count).steps for count in (2, 64))
     assert many.packed_bytes <= 1.1 * few.packed_bytes
+
+
+@pytest.mark.parametrize("rows", [128, 256, 2048])
+def test_a_shallow_product_has_a_piece_for_most_of_many_threads(rows):
+    product = mx.compile(lambda x, weights: x @ weights.T)
+    product(mx.ones((rows, 128)), mx.ones((2047, 128)))
+    (few,), (many,) = (mx.explain(product, threads=count).steps for count in (2, 64))
+    assert many.pieces > 48
+    assert many.packed_bytes <= 1.1 * few.packed_bytes

@@ -15,7 +15,7 @@ struct GridUnits {
   std::int64_t columns;
 };
 
-/// The most columns that one GEMM call takes, which bounds its scratch.
+/// The most columns that one GEMM call takes, but for the grid's remainder. It bounds the scratch.
 inline constexpr std::int64_t piece_columns = 1024;
 
 /// The last unit of either axis takes the remainder as well, so no cut leaves a sliver, and the

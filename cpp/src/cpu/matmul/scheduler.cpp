@@ -17,6 +17,9 @@ namespace {
 constexpr std::int64_t gemm_column_unit = lines_packed_together;
 constexpr std::int64_t gemv_column_unit = cache_line_floats;
 
+/// Beyond this depth, writing the result is a small part of a product's time.
+constexpr std::int64_t most_shallow_depth = 128;
+
 /// With fewer cells, the threads would finish far apart.
 constexpr std::int64_t cells_per_thread = 8;
 
@@ -26,7 +29,7 @@ constexpr std::int64_t shared_bytes_per_thread = 4 << 20;
 /// Sharing the right operand moves it between the cores, which takes as long as this many rows.
 constexpr std::int64_t rows_lost_to_sharing = 64;
 
-/// So few threads are better off each packing a narrow right operand than waiting to share it.
+/// So few threads are better off each packing a narrow or shallow right operand than sharing it.
 constexpr int most_threads_that_repack = 4;
 constexpr std::int64_t most_narrow_units = 3;
 
@@ -35,6 +38,9 @@ constexpr std::int64_t rows_that_repay_packing = 128;
 
 /// Up to this many multiplications, plain loops beat the setting up of tiles.
 constexpr std::int64_t tiny_volume = 64;
+
+/// With more rows in all, one expert may get many. Its cost is then too uncertain for long tasks.
+constexpr std::int64_t most_rows_cut_as_gemv = 32;
 
 constexpr double shortest_task_nanoseconds = 10000;
 
@@ -67,7 +73,8 @@ double nanoseconds_for(const Extents& extents, const Product& kind) {
   return 30 + volume_of(extents) * (sums_in_float(kind.result.dtype) ? 0.015 : 0.3) + bytes * 0.05;
 }
 
-/// Whether half of each vector would be idle, for long enough to repay transposing the result.
+/// Whether half of a wide vector would be idle, for long enough to repay transposing the result.
+/// With narrower vectors the transpose still saves packing, which would grow with the threads.
 bool is_narrow(const Product& largest) {
   const std::int64_t lanes = routines<FloatMicrokernel>().lanes;
   return !largest.groups && 2 * largest.columns <= cache_line_floats && largest.rows >= lanes &&
@@ -114,17 +121,31 @@ bool is_gemv(const Product& product) {
   return Gemv(product, microkernel_for(product).blocking.gemv_rows).takes(product);
 }
 
+/// Much of a shallow product's time goes into writing its result, and threads that write parts of
+/// the same rows slow each other down. So it takes the widest cells, if they can be shared evenly.
+bool takes_widest_cells(const Extents& typical, GridUnits units, int threads) {
+  if (typical.depth > most_shallow_depth || typical.rows < typical.depth) return false;
+  // A BLAS's result depends on the cuts, so they must not depend on the threads.
+  if (system_sgemm() != nullptr) threads = nominal_threads;
+  units.columns = piece_columns;
+  const Grid grid(typical, units);
+  // The last cell of several may be twice as wide as the others, which only many cells even out.
+  return grid.column_units() == 1 ? typical.rows >= 2 * units.rows * threads
+                                  : grid.cells() >= cells_per_thread * threads;
+}
+
 }  // namespace
 
 Scheduler::Scheduler(const Product& largest, const Extents& typical_size, std::int64_t count,
                      bool is_single) {
-  choose_gemm(largest, typical_size.rows);
   const Product typical = resized(largest, typical_size);
   const double nanoseconds = static_cast<double>(count) * nanoseconds_for(typical, largest);
   threads_ = threads_for(nanoseconds);
+  choose_gemm(largest, typical.rows);
   const int cut_for = gemm_->depends_on_cuts() ? nominal_threads : threads_;
-  cuts_ = !gemm_->depends_on_cuts() && is_gemv(typical) ? gemv_cuts(threads_, nanoseconds)
-                                                        : guided_cuts(cut_for, nanoseconds);
+  const bool is_even_gemv = is_gemv(typical) && largest.rows <= most_rows_cut_as_gemv;
+  cuts_ = !gemm_->depends_on_cuts() && is_even_gemv ? gemv_cuts(threads_, nanoseconds)
+                                                    : guided_cuts(cut_for, nanoseconds);
   if (cuts_.size() > 2) shorten_row_blocks(typical, count, is_single, cut_for);
   share_left(typical, count);
 
@@ -147,6 +168,10 @@ void Scheduler::choose_gemm(Product largest, std::int64_t typical_rows) {
   const bool is_tall = typical_rows >= 2 * blocking.tall_block_rows;
   units_ = {blocking.row_unit, is_tall ? blocking.tall_block_rows : blocking.block_rows,
             std::max(group, is_gemv(largest) ? gemv_column_unit : gemm_column_unit)};
+  if (!is_gemv(largest) &&
+      takes_widest_cells({typical_rows, largest.columns, largest.depth}, units_, threads_)) {
+    units_.columns = piece_columns;
+  }
 
   const Dtype result = largest.result.dtype;
   const bool is_all_float32 = largest.left.dtype == Dtype::Float32 &&
