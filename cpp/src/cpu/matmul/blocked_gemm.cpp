@@ -19,18 +19,48 @@ constexpr std::int64_t column_block_bytes = 136 * 1024;
 /// Up to this many columns, a float32 left operand is read too few times to repay copying it.
 constexpr std::int64_t most_columns_in_place = 256;
 
+/// A piece whose right operand has fewer elements is too brief to repay prefetching for the next.
+constexpr std::int64_t fewest_elements_to_look_ahead = 4096;
+
 /// The length of the equal blocks, no longer than `limit`, that cover `extent`.
 std::int64_t even_block(std::int64_t extent, std::int64_t limit, std::int64_t multiple) {
   if (extent <= limit) return extent;
   return round_up(divide_up(extent, divide_up(extent, limit)), multiple);
 }
 
+const Packer& packer_of(const Microkernel& kernel, Side side) {
+  return side == Side::Left ? *kernel.left : *kernel.right;
+}
+
+int terms_of(const Microkernel& kernel, Dtype dtype) {
+  if (!kernel.splits) return 1;
+  return dtype == Dtype::Float32 ? 3 : dtype == Dtype::Float16 ? 2 : 1;
+}
+
+GemmOperand operand_of(const Microkernel& kernel, const Product& product, Side side) {
+  const bool is_left = side == Side::Left;
+  // Braces would first clear the unused groups, which takes much of a small piece's time.
+  GemmOperand operand;
+  operand.matrix = is_left ? product.left : product.right.transposed();
+  operand.count = is_left ? product.rows : product.columns;
+  operand.depth = product.depth;
+  operand.terms = terms_of(kernel, operand.matrix.dtype);
+  if (product.groups) {
+    operand.group_size = product.groups->format.group_size;
+    if (!is_left) operand.groups = product.groups->transposed();
+  }
+  return operand;
+}
+
 /// One operand of a piece, a block at a time. A shared operand is packed block after block.
 class BlockedOperand {
  public:
-  BlockedOperand(const Packer& packer, const GemmOperand& whole, SharedOperand shared,
+  BlockedOperand(const Microkernel& kernel, const Product& product, Side side, SharedOperand shared,
                  std::int64_t block_depth)
-      : packer_(packer), whole_(whole), shared_(shared), block_depth_(block_depth) {}
+      : packer_(packer_of(kernel, side)),
+        whole_(operand_of(kernel, product, side)),
+        shared_(shared),
+        block_depth_(block_depth) {}
 
   /// The size of the whole operand, packed for sharing.
   std::int64_t bytes() const {
@@ -115,8 +145,8 @@ class BlockedGemm final : public Gemm {
       : kernel_(kernel),
         gemv_(largest, kernel.blocking.gemv_rows),
         is_only_gemv_(gemv_.takes(largest)) {
-    GemmOperand left = operand_of(largest, Side::Left);
-    GemmOperand right = operand_of(largest, Side::Right);
+    GemmOperand left = operand_of(kernel, largest, Side::Left);
+    GemmOperand right = operand_of(kernel, largest, Side::Right);
     left.depth = right.depth = std::min(largest.depth, deepest_block(largest));
     left_bytes_ = kernel.left->bytes(left);
     const std::int64_t all_columns = kernel.right->bytes(right);
@@ -134,13 +164,12 @@ class BlockedGemm final : public Gemm {
 
   std::int64_t packed_bytes(const Product& product, Side side) const override {
     if (product.depth == 0 || gemv_.takes(product)) return 0;
-    return is_read_in_place(operand_of(product, side), side) ? 0
-                                                             : shared_blocks(product, side).bytes();
+    return is_read_in_place(product, side) ? 0 : shared_blocks(product, side).bytes();
   }
 
   std::int64_t copied_bytes(const Product& piece) const override {
     const bool is_copied = piece.depth > 0 && !gemv_.takes(piece) && repays_copy(piece) &&
-                           is_read_in_place(operand_of(piece, Side::Left), Side::Left);
+                           is_read_in_place(piece, Side::Left);
     return is_copied ? shared_blocks(piece, Side::Left).bytes() : 0;
   }
 
@@ -189,36 +218,13 @@ class BlockedGemm final : public Gemm {
   }
 
  private:
-  const Packer& packer_of(Side side) const {
-    return side == Side::Left ? *kernel_.left : *kernel_.right;
-  }
-
-  int terms_of(Dtype dtype) const {
-    if (!kernel_.splits) return 1;
-    return dtype == Dtype::Float32 ? 3 : dtype == Dtype::Float16 ? 2 : 1;
-  }
-
-  GemmOperand operand_of(const Product& product, Side side) const {
-    const auto& groups = product.groups;
-    const int group_size = groups ? groups->format.group_size : 0;
-    if (side == Side::Left) {
-      return {product.left, product.rows, product.depth,
-              {},           group_size,   terms_of(product.left.dtype)};
-    }
-    return {product.right.transposed(),
-            product.columns,
-            product.depth,
-            groups ? std::optional(groups->transposed()) : std::nullopt,
-            group_size,
-            terms_of(product.right.dtype)};
-  }
-
   /// A left operand is read once for each column block. If its tiles have many rows it is packed
   /// anyway, since in place those rows would often fall in one set of the cache.
   bool can_stay(Side side) const { return side == Side::Right || kernel_.left->line_unit() == 1; }
 
-  bool is_read_in_place(const GemmOperand& operand, Side side) const {
-    return can_stay(side) && packer_of(side).is_packed_already(operand);
+  bool is_read_in_place(const Product& product, Side side) const {
+    return can_stay(side) &&
+           packer_of(kernel_, side).is_packed_already(operand_of(kernel_, product, side));
   }
 
   /// The same conflicts slow a wide piece of float32 by a tenth, in a cache of eight ways. So it
@@ -228,7 +234,8 @@ class BlockedGemm final : public Gemm {
   }
 
   std::int64_t deepest_block(const Product& product) const {
-    const bool is_split = terms_of(product.left.dtype) * terms_of(product.right.dtype) > 1;
+    const bool is_split =
+        terms_of(kernel_, product.left.dtype) * terms_of(kernel_, product.right.dtype) > 1;
     return kernel_.blocking.block_depth / (is_split ? 2 : 1);
   }
 
@@ -251,18 +258,17 @@ class BlockedGemm final : public Gemm {
   }
 
   BlockedOperand shared_blocks(const Product& product, Side side) const {
-    const GemmOperand operand = operand_of(product, side);
-    return {packer_of(side), operand, {nullptr, operand.count}, block_depth(product)};
+    const std::int64_t lines = side == Side::Left ? product.rows : product.columns;
+    return {kernel_, product, side, {nullptr, lines}, block_depth(product)};
   }
 
   BlockedPiece blocked_piece(const Piece& piece) const {
     const std::int64_t depth = block_depth(piece);
-    BlockedPiece blocked{
-        {*kernel_.left, operand_of(piece, Side::Left), piece.shared_left, depth},
-        {*kernel_.right, operand_of(piece, Side::Right), piece.shared_right, depth},
-        piece,
-        depth,
-        piece.columns};
+    BlockedPiece blocked{{kernel_, piece, Side::Left, piece.shared_left, depth},
+                         {kernel_, piece, Side::Right, piece.shared_right, depth},
+                         piece,
+                         depth,
+                         piece.columns};
     const std::int64_t unit = column_unit(piece);
     if (piece.columns <= unit) return blocked;
     const std::int64_t unit_bytes = kernel_.right->bytes(blocked.right.block_at({0, unit}, 0));
@@ -278,7 +284,9 @@ class BlockedGemm final : public Gemm {
       return blocked.sources_of(step, column + blocked.columns);
     if (step + blocked.depth < blocked.size.depth)
       return blocked.sources_of(step + blocked.depth, 0);
-    const Piece* const piece = next != nullptr ? next->peek() : nullptr;
+    const bool looks_ahead = next != nullptr && blocked.size.depth * blocked.size.columns >=
+                                                    fewest_elements_to_look_ahead;
+    const Piece* const piece = looks_ahead ? next->peek() : nullptr;
     if (piece == nullptr || piece->depth == 0) return {};
     return blocked_piece(*piece).sources_of(0, 0);
   }

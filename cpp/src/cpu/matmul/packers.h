@@ -16,9 +16,10 @@ struct GemmOperand {
   Matrix matrix;  ///< A row for each line.
   std::int64_t count;
   std::int64_t depth;
-  std::optional<QuantizationGroups> groups{};  ///< With these, `matrix` holds packed codes.
-  int group_size = 0;                          ///< Of the product, whichever operand this is.
-  int terms = 1;                               ///< How many bfloat16 values an element becomes.
+  /// With these, `matrix` holds packed codes. Unlike `{}`, `nullopt` takes no time to clear them.
+  std::optional<QuantizationGroups> groups = std::nullopt;
+  int group_size = 0;  ///< Of the product, whichever operand this is.
+  int terms = 1;       ///< How many bfloat16 values an element becomes.
 
   GemmOperand part(std::int64_t line, std::int64_t step, std::int64_t new_count,
                    std::int64_t new_depth) const {

@@ -27,15 +27,20 @@ std::int64_t product_at(const ProductList& products, double cost) {
 
 const Piece* PieceQueue::peek() {
   if (std::exchange(is_known_, true)) return next_;
+  Piece* const slot = &slots_[next_ == slots_.data() ? 1 : 0];
   while (pieces_left_.size() <= 0) {
     if (!start_row_block() && !start_product() && !start_task()) return next_ = nullptr;
+    if (std::exchange(is_one_piece_, false)) {
+      return next_ = new (slot) Piece{product_,
+                                      {shared_.packing.left(next_product_ - 1, 0), product_.rows},
+                                      {shared_.packing.right(), product_.columns}};
+    }
   }
   const Range columns =
       grid_->columns_of(column_units_.part(pieces_left_.begin++, pieces_left_.end));
-  return next_ = new (&slots_[next_ == slots_.data() ? 1 : 0])
-             Piece{part_of(product_, rows_, columns),
-                   {packed_left_, rows_.size()},
-                   {shared_.packing.right(), product_.columns, columns.begin}};
+  return next_ = new (slot) Piece{part_of(product_, rows_, columns),
+                                  {packed_left_, rows_.size()},
+                                  {shared_.packing.right(), product_.columns, columns.begin}};
 }
 
 bool PieceQueue::start_row_block() {
@@ -64,7 +69,10 @@ bool PieceQueue::start_product() {
   const std::int64_t index = next_product_++;
   product_cost_ = static_cast<double>(products.cost_before(index + 1)) - start;
   if (product_cost_ == 0) return true;
-  product_ = products.at(index);
+  new (&product_) Product(products.at(index));  // An assignment would copy it once more.
+  is_one_piece_ = start >= from_ && start + product_cost_ <= to_ &&
+                  product_.rows <= shared_.units.block_rows && product_.columns <= piece_columns;
+  if (is_one_piece_) return true;
   grid_.emplace(product_, shared_.units);
   const auto cell_at = [&](double cost) -> std::int64_t {
     if (cost <= start) return 0;

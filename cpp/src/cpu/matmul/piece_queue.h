@@ -57,6 +57,7 @@ class PieceQueue final : public Lookahead {
   std::int64_t next_product_ = 0;
   // The product.
   Product product_;
+  bool is_one_piece_ = false;  ///< Then it needs no grid, which saves a small product time.
   std::optional<Grid> grid_;
   double product_cost_ = 0;
   Range cells_left_{};

@@ -117,9 +117,11 @@ struct Strip {
 
 template <int Rows, int Vectors>
 [[gnu::always_inline]] inline void prefetch_sums(SumRows sums) {
-  for (int row = 0; row < Rows; ++row) {
+  // Without `opaque`, the rows' addresses would be spilled and kept until the sums are written.
+  const float* row = sums.data;
+  for (int index = 0; index < Rows; ++index, row = opaque(row) + sums.stride) {
     for (int offset = 0; offset < Vectors * lanes; offset += cache_line / 4) {
-      __builtin_prefetch(sums.data + row * sums.stride + offset, /*rw=*/1);
+      __builtin_prefetch(row + offset, /*rw=*/1);
     }
   }
 }
@@ -127,10 +129,10 @@ template <int Rows, int Vectors>
 template <int Rows, int Vectors, class Tile>
 [[gnu::always_inline]] inline void write_sums(const Tile& tile, SumRows sums, bool accumulates) {
 #pragma GCC unroll 6
-  for (int row = 0; row < Rows; ++row) {
+  for (int row = 0; row < Rows; ++row, sums.data += sums.stride) {
 #pragma GCC unroll 4
     for (int vector = 0; vector < Vectors; ++vector) {
-      float* destination = sums.data + row * sums.stride + vector * lanes;
+      float* destination = sums.data + vector * lanes;
       const Floats sum = tile.at(row, vector);
       store(destination, accumulates ? load(destination) + sum : sum);
     }
