@@ -81,6 +81,13 @@ void scale(float* floats, std::int64_t count, float factor) {
 constexpr int most_rows = 6;
 constexpr int most_vectors = register_count / 8;
 
+// Few rows take more vectors, so that they have more sums to hide the latency of a multiply-add.
+constexpr int few_rows = 2;
+constexpr int vectors_of_few_rows = 4;
+
+/// A step on narrow vectors is too brief to repay a round of prefetching.
+constexpr int steps_per_round = lanes < 16 ? 4 : 1;
+
 struct NoPrefetcher {
   void run_round() {}
 };
@@ -93,7 +100,7 @@ void multiply_part(const TileProduct& product, std::int64_t first_row, std::int6
   const float* right = product.right.data + first_column;
   Floats sums[Rows][Vectors] = {};
   for (std::int64_t step = product.depth; step > 0; --step) {
-    prefetcher.run_round();
+    if (step % steps_per_round == 0) prefetcher.run_round();
     Floats right_vectors[Vectors];
 #pragma GCC unroll 4
     for (int vector = 0; vector < Vectors; ++vector)
@@ -134,25 +141,34 @@ void multiply_rows(const TileProduct& product, std::int64_t row, std::int64_t co
 }
 
 /// The same, for columns.
-template <int Vectors>
+template <int Rows, int Vectors>
 void multiply_columns(const TileProduct& product, std::int64_t column, auto& prefetcher) {
   for (; column + Vectors * lanes <= product.columns; column += Vectors * lanes) {
-    multiply_rows<most_rows, Vectors>(product, 0, column, prefetcher);
+    multiply_rows<Rows, Vectors>(product, 0, column, prefetcher);
   }
-  if constexpr (Vectors > 1) multiply_columns<Vectors - 1>(product, column, prefetcher);
+  if constexpr (Vectors > 1) multiply_columns<Rows, Vectors - 1>(product, column, prefetcher);
 }
 
 void multiply(const TileProduct& product) {
   NoPrefetcher none;
-  multiply_columns<most_vectors>(product, 0, none);
+  multiply_columns<most_rows, most_vectors>(product, 0, none);
+}
+
+template <int Rows, int Vectors>
+void multiply_prefetching_in(const TileProduct& product, const Runs& next) {
+  NoPrefetcher none;
+  if (next.count == 0) return multiply_columns<Rows, Vectors>(product, 0, none);
+  const std::int64_t parts =
+      (1 + (product.rows - 1) / Rows) * (1 + (product.columns - 1) / (Vectors * lanes));
+  Prefetcher prefetcher({next, {}}, parts * (1 + (product.depth - 1) / steps_per_round));
+  multiply_columns<Rows, Vectors>(product, 0, prefetcher);
 }
 
 void multiply_prefetching(const TileProduct& product, const Runs& next) {
-  if (next.count == 0) return multiply(product);
-  const std::int64_t parts =
-      (1 + (product.rows - 1) / most_rows) * (1 + (product.columns - 1) / (most_vectors * lanes));
-  Prefetcher prefetcher({next, {}}, parts * product.depth);
-  multiply_columns<most_vectors>(product, 0, prefetcher);
+  if (product.rows <= few_rows) {
+    return multiply_prefetching_in<few_rows, vectors_of_few_rows>(product, next);
+  }
+  multiply_prefetching_in<most_rows, most_vectors>(product, next);
 }
 
 /// Lane i of the result is the sum of the lanes of vector i.
@@ -176,7 +192,7 @@ void compute_dots(float* scores, PaddedRows queries, PaddedRows keys, Tile tile,
     for (std::int64_t query = 0; query < tile.rows; ++query) {
       Floats sums[lanes] = {};
       for (std::int64_t feature = 0; feature < features; feature += lanes) {
-        prefetcher.run_round();
+        if (feature % (steps_per_round * lanes) == 0) prefetcher.run_round();
         const Floats query_part = load(queries.data + query * queries.stride + feature);
         const float* row = keys.data + key * keys.stride + feature;
 #pragma GCC unroll 16
@@ -192,7 +208,8 @@ void compute_dots(float* scores, PaddedRows queries, PaddedRows keys, Tile tile,
 void dot_rows(float* scores, PaddedRows queries, PaddedRows keys, Tile tile, std::int64_t features,
               const Runs& next) {
   if (next.count == 0) return compute_dots(scores, queries, keys, tile, features, NoPrefetcher{});
-  const std::int64_t rounds = (1 + (tile.columns - 1) / lanes) * tile.rows * (features / lanes);
+  const std::int64_t rounds = (1 + (tile.columns - 1) / lanes) * tile.rows *
+                              (1 + (features - 1) / (steps_per_round * lanes));
   compute_dots(scores, queries, keys, tile, features, Prefetcher({next, {}}, rounds));
 }
 

@@ -37,7 +37,8 @@ template <int Rows, class Element>
   const std::int64_t depth = product.depth;
   std::int64_t step = 0;
   for (; step + cache_line_elements <= depth; step += cache_line_elements) {
-    prefetcher.run(columns[0], step * std::int64_t{sizeof(Element)});
+    // Later passes would only ask for the same lines again, and compete with the loads.
+    if (first_row == 0) prefetcher.run(columns[0], step * std::int64_t{sizeof(Element)});
 #pragma GCC unroll 2
     for (int part = 0; part < cache_line_elements; part += lanes) add(step + part, read_whole);
   }
