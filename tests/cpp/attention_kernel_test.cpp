@@ -144,8 +144,8 @@ TEST_CASE("attention and its backward pass match their definitions") {
            {2, 2, 2, 1, 150, 16, 32},  // These three have so few queries that they go by rows.
            {1, 1, 3, 3, 128, 21, 5},
            {1, 1, 1, 11, 3, 80, 16},
-           {1, 2, 2, 2, 400, 8, 8},  // These two take the keys in parts.
-           {1, 1, 13, 1, 260, 4, 5},
+           {1, 2, 2, 2, 1400, 24, 24},  // These two take the keys in parts.
+           {1, 1, 13, 1, 1560, 20, 29},
            {1, 1, 70, 1, 70, 3, 7},  // More heads than a block holds.
            {1, 2, 7, 19, 67, 5, 3},
            {1, 1, 1, 64, 192, 16, 16},
@@ -160,6 +160,16 @@ TEST_CASE("attention and its backward pass match their definitions") {
         check_attention(cases, sizes, dtype, causal, kind);
         ++trial;
       }
+    }
+  }
+}
+
+TEST_CASE("attention is right for every count of queries that streams its keys") {
+  Cases cases;
+  for (std::int64_t queries = 1; queries <= 11; ++queries) {
+    for (const Dtype dtype : {Dtype::Float32, Dtype::BFloat16, Dtype::Float16}) {
+      CAPTURE(queries);
+      check_attention(cases, {1, 1, queries, 1, 85, 48, 112}, dtype, false, MaskKind::None);
     }
   }
 }
@@ -202,8 +212,8 @@ TEST_CASE("the bits of attention's gradients do not depend on the number of thre
 TEST_CASE("the bits of a decoded token's attention do not depend on the number of threads") {
   Cases cases;
   const Operand queries = cases.input(Dtype::Float32, {1, 16, 1, 32});
-  const Operand keys = cases.input(Dtype::Float32, {1, 8, 700, 32});
-  const Operand mask = cases.input(Dtype::Bool, {1, 16, 1, 700}, 0, 2);
+  const Operand keys = cases.input(Dtype::Float32, {1, 8, 2700, 32});
+  const Operand mask = cases.input(Dtype::Bool, {1, 16, 1, 2700}, 0, 2);
   const auto results_with = [&](int threads) {
     const AssumedThreads assumed(threads);
     const std::vector<Operand> all = {{Dtype::Float32, {1, 16, 1, 32}},

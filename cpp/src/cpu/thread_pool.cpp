@@ -26,9 +26,6 @@ constexpr std::size_t cache_line_pair = 128;
 /// Longer than the gap between two kernels of a plan, and about the cost of a few wake-ups.
 constexpr std::chrono::microseconds spin_time{100};
 
-/// A thread must get this much work to repay the cost of handing it over.
-constexpr double least_nanoseconds_per_thread = 10'000;
-
 void cpu_relax() {
 #if defined(__x86_64__)
   __builtin_ia32_pause();

@@ -14,6 +14,9 @@ namespace plait::cpu {
 /// that lost its processor in the middle of a task would keep all the others waiting.
 int processor_count();
 
+/// A thread must get this much work to repay the cost of handing it over.
+inline constexpr double least_nanoseconds_per_thread = 10'000;
+
 /// How many threads are worth using for work that takes one thread about this long.
 int threads_for(double nanoseconds);
 

@@ -18,14 +18,27 @@ namespace {
 /// Fewer queries would leave most lanes idle, so each becomes a row and the keys fill the lanes.
 constexpr std::int64_t fewest_columns = 12;
 
-constexpr std::int64_t wanted_tasks = 128;
-constexpr std::int64_t fewest_keys_in_part = 2 * tile_side;
+/// Parts may have as few keys as this, to make up to so many tasks.
+struct PartSize {
+  std::int64_t keys;
+  std::int64_t tasks;
+};
+
+/// Starting and merging a part takes about as long as ten of its keys.
+constexpr PartSize part_sizes[] = {{2 * tile_side, 64}, {8 * tile_side, 128}};
 
 /// With this many, a task runs all the parts of a block. It then reads their keys as one stream,
 /// and merges them while they are in its cache.
 constexpr std::int64_t blocks_per_thread = 4;
 
 constexpr float masked = -std::numeric_limits<float>::infinity();
+
+/// For sums with a row for each query, and equal strides.
+void copy_softmax(const OnlineSoftmax& to, const OnlineSoftmax& from, std::int64_t queries) {
+  std::copy_n(from.largest, in_whole_vectors(queries), to.largest);
+  std::copy_n(from.totals, in_whole_vectors(queries), to.totals);
+  std::copy_n(from.sums.data, queries * from.sums.stride, to.sums.data);
+}
 
 class AttentionKernel final : public TiledAttentionKernel {
  public:
@@ -34,17 +47,16 @@ class AttentionKernel final : public TiledAttentionKernel {
         results_(layouts.outputs[0]),
         logsumexps_(layouts.outputs[1]),
         is_by_rows_(blocks_.most_rows() < fewest_columns),
-        parts_(blocks_.per_group() > 1
-                   ? 1
-                   : std::clamp<std::int64_t>(masking_.keys_in_reach().count / fewest_keys_in_part,
-                                              1, divide_up(wanted_tasks, blocks_.groups()))),
         part_floats_(2 * tile_side + blocks_.most_rows() * values_.width()) {
     const double nanoseconds = (is_by_rows_ ? 0.08 : 0.02) * masking_.pair_count() *
                                static_cast<double>(keys_.width() + values_.width());
+    parts_ = count_parts(nanoseconds);
     // The sequences of a batch may differ in length, so each must have enough blocks by itself.
     const std::int64_t key_heads = layouts.inputs[Keys].shape[1];
-    task_is_block_ = parts_ == 1 || key_heads >= blocks_per_thread * threads_for(nanoseconds);
-    team_ = Team(block_count() * (task_is_block_ ? 1 : parts_), nanoseconds);
+    const int threads = threads_for(nanoseconds);
+    task_is_block_ =
+        parts_ == 1 || key_heads % threads == 0 || key_heads >= blocks_per_thread * threads;
+    team_ = Team(task_count(), nanoseconds);
     with_keys_ = arithmetic_.products(layouts.inputs[Keys], {.scores = true}, team_);
     with_values_ = arithmetic_.products(layouts.inputs[Values], {.query_sums = true}, team_);
     block_ = team_.reserve(queries_.tile_bytes());
@@ -57,23 +69,25 @@ class AttentionKernel final : public TiledAttentionKernel {
   }
 
   std::size_t workspace_bytes() const override {
-    return part_sums_ + (parts_ == 1 ? 0 : block_count() * parts_ * part_floats_ * 4);
+    return part_sums_ + (parts_ == 1 ? 0 : task_count() * part_floats_ * 4);
   }
 
   void run(const KernelArguments& arguments) const override {
     pack_keys_and_values(arguments);
     team_.share_singly(arguments.workspace, [&](std::int64_t task, std::byte* scratch) {
-      if (parts_ == 1) {
-        const QueryBlock block = block_at(task);
-        finish(arguments, block, attend(arguments, block, masking_.all_keys(), scratch));
-      } else if (task_is_block_) {
-        for (std::int64_t part = 0; part < parts_; ++part) {
-          attend_to_part(arguments, task * parts_ + part, scratch);
-        }
-        merge_parts(arguments, task);
-      } else {
-        attend_to_part(arguments, task, scratch);
+      const QueryBlock block = block_at(task_is_block_ ? task : task / parts_);
+      load_queries(arguments, block, scratch);
+      const auto attend_to = [&](std::int64_t part) {
+        return attend(arguments, block, masking_.keys_in_reach().part(part, parts_), scratch);
+      };
+      if (parts_ == 1) return finish(arguments, block, attend_to(0));
+      const OnlineSoftmax kept = part_at(arguments, task);
+      copy_softmax(kept, attend_to(task_is_block_ ? 0 : task % parts_), block.rows());
+      if (!task_is_block_) return;
+      for (std::int64_t part = 1; part < parts_; ++part) {
+        routines_.merge(kept, attend_to(part), block.rows());
       }
+      finish(arguments, block, kept);
     });
     if (task_is_block_) return;
     parallel_for(block_count(), team_.threads(),
@@ -83,9 +97,30 @@ class AttentionKernel final : public TiledAttentionKernel {
  private:
   enum LaterInput : std::uint8_t { Mask = Values + 1 };
 
+  /// No machine would use more tasks than `nanoseconds` repays.
+  std::int64_t count_parts(double nanoseconds) const {
+    if (blocks_.per_group() > 1) return 1;
+    const auto useful = static_cast<std::int64_t>(nanoseconds / least_nanoseconds_per_thread);
+    std::int64_t parts = 1;
+    for (const auto [keys, tasks] : part_sizes) {
+      parts = std::max(parts, std::min(masking_.keys_in_reach().count / keys,
+                                       divide_up(std::min(tasks, useful), blocks_.groups())));
+    }
+    return parts;
+  }
+
   std::int64_t block_count() const { return blocks_.groups() * blocks_.per_group(); }
+  std::int64_t task_count() const { return block_count() * (task_is_block_ ? 1 : parts_); }
   QueryBlock block_at(std::int64_t index) const {
     return blocks_.at(index / blocks_.per_group(), index % blocks_.per_group());
+  }
+
+  void load_queries(const KernelArguments& arguments, const QueryBlock& block,
+                    std::byte* scratch) const {
+    const PaddedRows queries = queries_.read(arguments.inputs[Queries], block,
+                                             as<float>(scratch + (is_by_rows_ ? block_ : buffer_)),
+                                             arithmetic_.query_scale());
+    if (!is_by_rows_) with_keys_->pack_block(key_task(arguments, block, scratch), queries);
   }
 
   /// The softmax over these keys, which lies in the scratch memory.
@@ -105,18 +140,6 @@ class AttentionKernel final : public TiledAttentionKernel {
     return softmax;
   }
 
-  /// The parts of all blocks are numbered in one sequence.
-  void attend_to_part(const KernelArguments& arguments, std::int64_t index,
-                      std::byte* scratch) const {
-    const QueryBlock block = block_at(index / parts_);
-    const OnlineSoftmax softmax =
-        attend(arguments, block, masking_.keys_in_reach().part(index % parts_, parts_), scratch);
-    const OnlineSoftmax part = part_at(arguments, index);
-    std::copy_n(softmax.largest, block.rows(), part.largest);
-    std::copy_n(softmax.totals, block.rows(), part.totals);
-    std::copy_n(softmax.sums.data, block.rows() * values_.width(), part.sums.data);
-  }
-
   // These two give the softmax's sums, with a row for each query.
 
   PaddedRows attend_by_columns(const KernelArguments& arguments, const QueryBlock& block,
@@ -128,8 +151,6 @@ class AttentionKernel final : public TiledAttentionKernel {
     auto* biases = as<float>(scratch + biases_);
     const TileProducts::Task of_keys = key_task(arguments, block, scratch);
     const TileProducts::Task of_values = value_task(arguments, block, scratch);
-    with_keys_->pack_block(of_keys, queries_.read(arguments.inputs[Queries], block, buffer,
-                                                  arithmetic_.query_scale()));
     masking_.for_each_tile(arguments, block, among, biases, [&](KeyRange keys, bool is_biased) {
       with_keys_->compute_scores(of_keys, keys, scores);
       arithmetic_.finish_scaling(scores, keys.count * tile_side);
@@ -151,22 +172,21 @@ class AttentionKernel final : public TiledAttentionKernel {
     auto* buffer = as<float>(scratch + buffer_);
     auto* scores = as<float>(scratch + scores_);
     auto* biases = as<float>(scratch + biases_);
-    const PaddedRows queries = queries_.read(
-        arguments.inputs[Queries], block, as<float>(scratch + block_), arithmetic_.query_scale());
+    const PaddedRows queries{as<float>(scratch + block_), queries_.width()};
     masking_.for_each_tile(arguments, block, among, biases, [&](KeyRange all, bool is_biased) {
       const KeyRange keys = is_biased ? without_masked_end(all, biases, block.rows()) : all;
       // A masked end is most likely where a KV cache's unused room begins.
       const KeyRange next = keys.count < all.count ? KeyRange{} : masking_.tile_after(keys);
       const Tile tile{block.rows(), keys.count};
-      routines_.dot_rows(scores, queries, keys_.view(arguments.inputs[Keys], block, keys, buffer),
-                         tile, keys_.width(),
-                         values_.to_prefetch(arguments.inputs[Values], block, keys));
+      gemv_.compute_scores(
+          {scores, queries, keys_.streamed(arguments.inputs[Keys], block, keys, buffer), tile.rows,
+           keys.count, keys_.width(), values_.to_prefetch(arguments.inputs[Values], block, keys)});
       if (is_biased) routines_.add_biases(scores, biases, tile);
       routines_.softmax_rows(scores, tile, softmax);
-      routines_.multiply_prefetching({softmax.sums, scores, tile_side, 1,
-                                      values_.view(arguments.inputs[Values], block, keys, buffer),
-                                      block.rows(), keys.count, values_.width(), true},
-                                     keys_.to_prefetch(arguments.inputs[Keys], block, next));
+      gemv_.add_values({scores, softmax.sums,
+                        values_.streamed(arguments.inputs[Values], block, keys, buffer), tile.rows,
+                        keys.count, values_.width(),
+                        keys_.to_prefetch(arguments.inputs[Keys], block, next)});
     });
     return softmax.sums;
   }
@@ -198,11 +218,12 @@ class AttentionKernel final : public TiledAttentionKernel {
     logsumexps_.write(arguments.outputs[1], block, {softmax.largest, 1});
   }
 
+  const AttentionGemvRoutines& gemv_ = routines<AttentionGemvRoutines>();
   HeadArray results_;
   HeadArray logsumexps_;
   bool is_by_rows_;
-  std::int64_t parts_;
   std::int64_t part_floats_;
+  std::int64_t parts_;
   bool task_is_block_;
   std::int64_t block_;  ///< These six are offsets in scratch.
   std::int64_t sums_;

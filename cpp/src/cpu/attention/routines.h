@@ -60,13 +60,6 @@ struct AttentionRoutines {
   void (*scale)(float* floats, std::int64_t count, float factor);
   void (*multiply)(const TileProduct& product);
 
-  // These two are for few queries, which wait for memory. They prefetch `next` as they go.
-
-  void (*multiply_prefetching)(const TileProduct& product, const Runs& next);
-  /// A row of scores for each query. The keys and the features both come in whole vectors.
-  void (*dot_rows)(float* scores, PaddedRows queries, PaddedRows keys, Tile tile,
-                   std::int64_t features, const Runs& next);
-
   // The columns of these tiles are rounded up to whole vectors.
 
   TileMask (*classify_mask)(const float* biases, Tile tile);
@@ -83,6 +76,30 @@ struct AttentionRoutines {
   /// Each column has a delta, and a logsumexp in two terms: a shift and a remainder.
   void (*softmax_backward)(float* scores, float* cotangents, Tile tile, const float* shifts,
                            const float* remainders, const float* deltas);
+};
+
+/// Memory that will soon be read.
+struct Stretch {
+  const std::byte* start;
+  std::int64_t bytes;
+};
+
+/// A product of few queries with a tile of keys or of values.
+struct AttentionGemv {
+  float* scores;                   ///< A row for each query.
+  PaddedRows features_of_queries;  ///< The queries themselves, or their sums of values.
+  Matrix stored;                   ///< A row of adjacent features for each key.
+  std::int64_t queries;
+  std::int64_t keys;
+  std::int64_t features;  ///< In whole vectors.
+  Stretch next;           ///< It is prefetched meanwhile, since such a product waits for memory.
+};
+
+struct AttentionGemvRoutines {
+  /// It rounds the keys up to whole vectors.
+  void (*compute_scores)(const AttentionGemv& product);
+  /// Adds the values, weighted by the scores, to the sums.
+  void (*add_values)(const AttentionGemv& product);
 };
 
 }  // namespace plait::cpu

@@ -66,8 +66,7 @@ HeadArray::HeadArray(const Layout& layout)
       pitch_{byte_stride(layout, 2), byte_stride(layout, 3)},
       features_(layout.shape[3]),
       width_(in_whole_vectors(features_)),
-      is_usable_in_place_(layout.dtype == Dtype::Float32 && layout.strides[3] == 1 &&
-                          width_ == features_),
+      has_whole_vectors_(layout.strides[3] == 1 && width_ == features_),
       read_(attention_routines().reader(layout.dtype)),
       write_(attention_routines().writer(layout.dtype)) {}
 
@@ -103,7 +102,7 @@ PaddedRows HeadArray::view(const std::byte* data, const QueryBlock& block, KeyRa
                            float* buffer) const {
   const std::byte* first = data + offset(block.batch, block.group, keys.first);
   const std::int64_t padded = in_whole_vectors(keys.count);
-  if (is_usable_in_place_ && padded == keys.count) {
+  if (dtype_ == Dtype::Float32 && has_whole_vectors_ && padded == keys.count) {
     return {const_cast<float*>(as<float>(first)), pitch_.row / 4};
   }
   read_({buffer, width_}, first, pitch_, {keys.count, features_}, 1);
@@ -111,10 +110,26 @@ PaddedRows HeadArray::view(const std::byte* data, const QueryBlock& block, KeyRa
   return {buffer, width_};
 }
 
-Runs HeadArray::to_prefetch(const std::byte* data, const QueryBlock& block, KeyRange keys) const {
-  // A copy prefetches for itself, and one query reads so steadily that the hardware does better.
-  if (!is_usable_in_place_ || block.rows() == 1 || keys.count == 0) return {};
-  return runs_of(matrix(data, block, keys.first), keys.count, features_);
+Matrix HeadArray::streamed(const std::byte* data, const QueryBlock& block, KeyRange keys,
+                           float* buffer) const {
+  if (has_whole_vectors_ && in_whole_vectors(keys.count) == keys.count) {
+    return matrix(data, block, keys.first);
+  }
+  const PaddedRows copy = view(data, block, keys, buffer);
+  return {reinterpret_cast<std::byte*>(copy.data),
+          Dtype::Float32,
+          4,
+          {copy.stride, nullptr},
+          {1, nullptr}};
+}
+
+Stretch HeadArray::to_prefetch(const std::byte* data, const QueryBlock& block,
+                               KeyRange keys) const {
+  const bool is_stretch = has_whole_vectors_ && pitch_.row == features_ * pitch_.column;
+  // One query reads float32 so steadily that the hardware's own prefetching keeps up.
+  const bool is_steady = block.rows() == 1 && dtype_ == Dtype::Float32;
+  if (!is_stretch || is_steady || keys.count == 0) return {};
+  return {data + offset(block.batch, block.group, keys.first), keys.count * pitch_.row};
 }
 
 Matrix HeadArray::matrix(const std::byte* data, const QueryBlock& block,

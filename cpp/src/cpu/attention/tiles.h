@@ -65,9 +65,12 @@ class HeadArray {
   /// The rows of the block's keys or values, where they lie if they can be used there.
   PaddedRows view(const std::byte* data, const QueryBlock& block, KeyRange keys,
                   float* buffer) const;
+  /// The same for an `AttentionGemv`, which can use half precision too.
+  Matrix streamed(const std::byte* data, const QueryBlock& block, KeyRange keys,
+                  float* buffer) const;
 
   /// What is worth prefetching of those rows.
-  Runs to_prefetch(const std::byte* data, const QueryBlock& block, KeyRange keys) const;
+  Stretch to_prefetch(const std::byte* data, const QueryBlock& block, KeyRange keys) const;
   /// Those rows as they are stored.
   Matrix matrix(const std::byte* data, const QueryBlock& block, std::int64_t first_key) const;
 
@@ -84,7 +87,7 @@ class HeadArray {
   Pitch pitch_;
   std::int64_t features_;
   std::int64_t width_;
-  bool is_usable_in_place_;
+  bool has_whole_vectors_;  ///< Of adjacent features.
   AttentionRoutines::Read read_;
   AttentionRoutines::Write write_;
 };

@@ -1,9 +1,9 @@
 // The arithmetic of attention, written with vectors.
 #include "cpu/attention/routines.h"
 #include "cpu/simd/matmul/memory.h"
-#include "cpu/simd/microkernels/prefetcher.h"
 #include "cpu/simd/vector_math.h"
 #include "cpu/simd/vectors.h"
+#include "cpu/sizes.h"
 
 namespace plait::cpu::PLAIT_SIMD_NAMESPACE {
 namespace {
@@ -26,6 +26,7 @@ Floats load_some(const bool* source, std::int64_t count, std::int64_t stride) {
 
 template <class Element>
 void read(PaddedRows rows, const std::byte* source, Pitch pitch, Tile tile, float factor) {
+  constexpr int line = cache_line / sizeof(Element);
   const std::int64_t stride = pitch.column / std::int64_t{sizeof(Element)};
   const std::int64_t adjacent = stride == 1 ? tile.columns & -std::int64_t{lanes} : 0;
   // Rows with no gaps on either side are one long row.
@@ -35,12 +36,14 @@ void read(PaddedRows rows, const std::byte* source, Pitch pitch, Tile tile, floa
   for (std::int64_t row = 0; row < tile.rows; ++row) {
     const auto* elements = reinterpret_cast<const Element*>(source + row * pitch.row);
     float* floats = rows.data + row * rows.stride;
-#pragma GCC unroll 4
-    for (std::int64_t column = 0; column < adjacent; column += lanes) {
+    std::int64_t column = 0;
+    while (column + line <= adjacent) {
       prefetch_ahead(elements + column, prefetch_distance_bytes);
-      store(floats + column, load_some(elements + column, lanes, 1) * factor);
+      for (int done = 0; done < line; done += lanes, column += lanes) {
+        store(floats + column, load_some(elements + column, lanes, 1) * factor);
+      }
     }
-    for (std::int64_t column = adjacent; column < tile.columns; column += lanes) {
+    for (; column < tile.columns; column += lanes) {
       store(floats + column,
             load_some(elements + column * stride, tile.columns - column, stride) * factor);
     }
@@ -81,26 +84,13 @@ void scale(float* floats, std::int64_t count, float factor) {
 constexpr int most_rows = 6;
 constexpr int most_vectors = register_count / 8;
 
-// Few rows take more vectors, so that they have more sums to hide the latency of a multiply-add.
-constexpr int few_rows = 2;
-constexpr int vectors_of_few_rows = 4;
-
-/// A step on narrow vectors is too brief to repay a round of prefetching.
-constexpr int steps_per_round = lanes < 16 ? 4 : 1;
-
-struct NoPrefetcher {
-  void run_round() {}
-};
-
 template <int Rows, int Vectors>
-void multiply_part(const TileProduct& product, std::int64_t first_row, std::int64_t first_column,
-                   auto& prefetcher) {
+void multiply_part(const TileProduct& product, std::int64_t first_row, std::int64_t first_column) {
   const std::int64_t row_stride = product.left_row_stride;
   const float* left = product.left + first_row * row_stride;
   const float* right = product.right.data + first_column;
   Floats sums[Rows][Vectors] = {};
   for (std::int64_t step = product.depth; step > 0; --step) {
-    if (step % steps_per_round == 0) prefetcher.run_round();
     Floats right_vectors[Vectors];
 #pragma GCC unroll 4
     for (int vector = 0; vector < Vectors; ++vector)
@@ -130,88 +120,25 @@ void multiply_part(const TileProduct& product, std::int64_t first_row, std::int6
 
 /// Takes as many rows at a time as it can, and hands those left over to a smaller size.
 template <int Rows, int Vectors>
-void multiply_rows(const TileProduct& product, std::int64_t row, std::int64_t column,
-                   auto& prefetcher) {
+void multiply_rows(const TileProduct& product, std::int64_t row, std::int64_t column) {
   for (; row + Rows <= product.rows; row += Rows) {
-    multiply_part<Rows, Vectors>(product, row, column, prefetcher);
+    multiply_part<Rows, Vectors>(product, row, column);
   }
   if constexpr (Rows > 1) {
-    multiply_rows<(Rows > 2 ? Rows - 2 : 1), Vectors>(product, row, column, prefetcher);
+    multiply_rows<(Rows > 2 ? Rows - 2 : 1), Vectors>(product, row, column);
   }
 }
 
 /// The same, for columns.
 template <int Rows, int Vectors>
-void multiply_columns(const TileProduct& product, std::int64_t column, auto& prefetcher) {
+void multiply_columns(const TileProduct& product, std::int64_t column) {
   for (; column + Vectors * lanes <= product.columns; column += Vectors * lanes) {
-    multiply_rows<Rows, Vectors>(product, 0, column, prefetcher);
+    multiply_rows<Rows, Vectors>(product, 0, column);
   }
-  if constexpr (Vectors > 1) multiply_columns<Rows, Vectors - 1>(product, column, prefetcher);
+  if constexpr (Vectors > 1) multiply_columns<Rows, Vectors - 1>(product, column);
 }
 
-void multiply(const TileProduct& product) {
-  NoPrefetcher none;
-  multiply_columns<most_rows, most_vectors>(product, 0, none);
-}
-
-template <int Rows, int Vectors>
-void multiply_prefetching_in(const TileProduct& product, const Runs& next) {
-  NoPrefetcher none;
-  if (next.count == 0) return multiply_columns<Rows, Vectors>(product, 0, none);
-  const std::int64_t parts =
-      (1 + (product.rows - 1) / Rows) * (1 + (product.columns - 1) / (Vectors * lanes));
-  Prefetcher prefetcher({next, {}}, parts * (1 + (product.depth - 1) / steps_per_round));
-  multiply_columns<Rows, Vectors>(product, 0, prefetcher);
-}
-
-void multiply_prefetching(const TileProduct& product, const Runs& next) {
-  if (product.rows <= few_rows) {
-    return multiply_prefetching_in<few_rows, vectors_of_few_rows>(product, next);
-  }
-  multiply_prefetching_in<most_rows, most_vectors>(product, next);
-}
-
-/// Lane i of the result is the sum of the lanes of vector i.
-template <int Distance = lanes / 2>
-[[gnu::always_inline]] inline Floats sum_each(Floats (&vectors)[lanes]) {
-#pragma GCC unroll 8
-  for (int index = 0; index < Distance; ++index) {
-    interleave<Distance, 2 * Distance>(vectors[index], vectors[index + Distance]);
-    vectors[index] += vectors[index + Distance];
-  }
-  if constexpr (Distance == 1) {
-    return vectors[0];
-  } else {
-    return sum_each<Distance / 2>(vectors);
-  }
-}
-
-void compute_dots(float* scores, PaddedRows queries, PaddedRows keys, Tile tile,
-                  std::int64_t features, auto&& prefetcher) {
-  for (std::int64_t key = 0; key < tile.columns; key += lanes) {
-    for (std::int64_t query = 0; query < tile.rows; ++query) {
-      Floats sums[lanes] = {};
-      for (std::int64_t feature = 0; feature < features; feature += lanes) {
-        if (feature % (steps_per_round * lanes) == 0) prefetcher.run_round();
-        const Floats query_part = load(queries.data + query * queries.stride + feature);
-        const float* row = keys.data + key * keys.stride + feature;
-#pragma GCC unroll 16
-        for (int lane = 0; lane < lanes; ++lane, row += keys.stride) {
-          sums[lane] = fma(query_part, load(row), sums[lane]);
-        }
-      }
-      store(scores + query * tile_side + key, sum_each(sums));
-    }
-  }
-}
-
-void dot_rows(float* scores, PaddedRows queries, PaddedRows keys, Tile tile, std::int64_t features,
-              const Runs& next) {
-  if (next.count == 0) return compute_dots(scores, queries, keys, tile, features, NoPrefetcher{});
-  const std::int64_t rounds = (1 + (tile.columns - 1) / lanes) * tile.rows *
-                              (1 + (features - 1) / (steps_per_round * lanes));
-  compute_dots(scores, queries, keys, tile, features, Prefetcher({next, {}}, rounds));
-}
+void multiply(const TileProduct& product) { multiply_columns<most_rows, most_vectors>(product, 0); }
 
 /// Calls `visit(offset, column)` for each vector of a tile.
 template <class Visitor>
@@ -300,20 +227,23 @@ void softmax_rows(float* scores, Tile tile, const OnlineSoftmax& softmax) {
 }
 
 void merge(const OnlineSoftmax& whole, const OnlineSoftmax& other, std::int64_t queries) {
-  for (std::int64_t query = 0; query < queries; ++query) {
-    const Floats own = broadcast(whole.largest[query]);
-    const Floats others = broadcast(other.largest[query]);
+  const std::int64_t features = whole.features;
+  for (std::int64_t first = 0; first < queries; first += lanes) {
+    const Floats own = load(whole.largest + first);
+    const Floats others = load(other.largest + first);
     const Floats largest = max(own, others);
     const Floats own_rescale = flushed_exp(own - as_shift(largest));
     const Floats other_rescale = flushed_exp(others - as_shift(largest));
-    whole.largest[query] = largest[0];
-    whole.totals[query] =
-        whole.totals[query] * own_rescale[0] + other.totals[query] * other_rescale[0];
-    float* const sums = whole.sums.data + query * whole.sums.stride;
-    const float* const more = other.sums.data + query * other.sums.stride;
-    for (std::int64_t feature = 0; feature < whole.features; feature += lanes) {
-      store(sums + feature,
-            fma(load(sums + feature), own_rescale, load(more + feature) * other_rescale));
+    store(whole.largest + first, largest);
+    store(whole.totals + first,
+          fma(load(whole.totals + first), own_rescale, load(other.totals + first) * other_rescale));
+    for (int lane = 0; lane < lanes && first + lane < queries; ++lane) {
+      float* const sums = whole.sums.data + (first + lane) * whole.sums.stride;
+      const float* const more = other.sums.data + (first + lane) * other.sums.stride;
+      for (std::int64_t feature = 0; feature < features; feature += lanes) {
+        store(sums + feature, fma(load(sums + feature), broadcast(own_rescale[lane]),
+                                  load(more + feature) * other_rescale[lane]));
+      }
     }
   }
 }
@@ -339,8 +269,6 @@ constexpr AttentionRoutines table = {
     .writer = writer,
     .scale = scale,
     .multiply = multiply,
-    .multiply_prefetching = multiply_prefetching,
-    .dot_rows = dot_rows,
     .classify_mask = classify_mask,
     .add_biases = add_biases,
     .softmax_columns = softmax_columns,

@@ -153,6 +153,15 @@ Element* opaque(Element* pointer) {
   return pointer;
 }
 
+/// Keeps a loaded vector in a register if it has several uses. GCC would load it again for each.
+template <int Uses>
+Floats shared_by(Floats x) {
+#if defined(__AVX2__)
+  if constexpr (Uses > 1) asm("" : "+v"(x));
+#endif
+  return x;
+}
+
 /// Makes the compiler finish a vector here, in order with others that are pinned. Otherwise it runs
 /// each long chain to its end before the next, and so fills the core with waiting instructions.
 /// Only AVX-512 has been timed, so elsewhere this does nothing.
