@@ -6,6 +6,7 @@
 #include "cpu/reduction/reduce.h"
 
 #include <bit>
+#include <cmath>
 #include <cstdlib>
 #include <optional>
 
@@ -182,8 +183,11 @@ class ReduceKernel final : public Kernel {
   }
 
   void divide_work() {
-    parts_ = std::clamp<std::int64_t>(tiles_ / (program_ ? program_part_tiles : leaf_tiles), 1,
-                                      divide_up(wanted_tasks, groups_));
+    // One thread combines the parts, so it must not get more terms than each part has.
+    const std::int64_t most_parts = std::llround(std::sqrt(reduced_.size()) / 2);
+    parts_ = std::clamp<std::int64_t>(
+        std::min(tiles_ / (program_ ? program_part_tiles : leaf_tiles), most_parts), 1,
+        divide_up(wanted_tasks, groups_));
     const double nanoseconds = 0.15 + (program_ ? program_->nanoseconds_per_element() : 0);
     team_ =
         Team(groups_ * parts_, nanoseconds * static_cast<double>(kept_.size() * reduced_.size()));

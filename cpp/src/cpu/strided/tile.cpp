@@ -69,6 +69,21 @@ void copy_transposed(const TileCopy& copy) {
   }
 }
 
+/// A short row goes in chunks of a fixed size, which need no call. The last overlaps the one
+/// before.
+[[gnu::always_inline]] inline void copy_row(std::byte* destination, const std::byte* source,
+                                            std::int64_t bytes) {
+  constexpr std::int64_t chunk = 16;
+  if (bytes < chunk || bytes > 4 * chunk) {
+    std::memmove(destination, source, bytes);
+    return;
+  }
+  for (std::int64_t done = 0; done < 3 * chunk; done += chunk) {
+    if (done + chunk < bytes) std::memmove(destination + done, source + done, chunk);
+  }
+  std::memmove(destination + bytes - chunk, source + bytes - chunk, chunk);
+}
+
 /// Repeats the first of some adjacent rows in all the others, doubling what is there each time.
 void repeat_first_row(std::byte* rows, std::int64_t row_bytes, std::int64_t count) {
   for (std::int64_t done = 1; done < count; done *= 2) {
@@ -90,7 +105,7 @@ void copy_bits(TileCopy copy) {
   if (to.column != size || tile.columns < long_row) return copy_elements<Bits>(copy);
   if (from.column == size) {
     for (std::int64_t row = 0; row < tile.rows; ++row) {
-      std::memmove(destination + row * to.row, source + row * from.row, tile.columns * size);
+      copy_row(destination + row * to.row, source + row * from.row, tile.columns * size);
     }
   } else if (from.column == 0) {
     for (std::int64_t row = 0; row < tile.rows; ++row) {
