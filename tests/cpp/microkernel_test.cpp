@@ -107,9 +107,11 @@ TEST_CASE("The bits of a product do not depend on the number of threads") {
 TEST_CASE("A shallow product is right however wide it is, and threads share it") {
   for_each_microkernel([](const std::string& name) {
     if (multiplies_integers(name)) return;
-    // The last unit of columns takes the remainder, so 2,047 make the widest piece there is.
-    for (const Size size : {Size{1, 50, 8, 2047}, Size{1, 130, 8, 2047}, Size{1, 24, 4, 17000}}) {
+    // The last unit of columns takes the remainder, so 32,767 make the widest piece of depth 8.
+    for (const Size size : {Size{1, 50, 8, 2047}, Size{1, 130, 8, 2047}, Size{1, 24, 4, 17000},
+                            Size{1, 50, 8, 32767}}) {
       check_matmul({size, {bfloat16, bfloat16, bfloat16}, Order::RowMajor, Order::Transposed});
+      check_matmul({size, {}, Order::RowMajor, Order::RowMajor});
       Operand x = normal_values({1, size.rows, size.depth}, Order::RowMajor, bfloat16);
       Operand weights = normal_values({1, size.depth, size.columns}, Order::Transposed, bfloat16);
       const auto product = [&] {

@@ -75,6 +75,19 @@ TEST_CASE("A few rows times short rows of weights are right in parts of the dept
   check_thread_counts([&] { return run(Matmul{}, x, weights, {}, {{1, 3, 300}, Dtype::Float32}); });
 }
 
+TEST_CASE("A batch of small products is right on either side of the size that counts as small") {
+  for (const Size size : {Size{5, 2, 1, 2}, Size{9, 13, 7, 70}, Size{3, 64, 64, 64},
+                          Size{3, 64, 65, 64}, Size{7, 3, 40, 33}, Size{6, 45, 40, 1}}) {
+    for (const Dtypes dtypes : dtype_mixes) {
+      check_matmul({size, dtypes, pick(all_orders), pick(all_orders)});
+    }
+  }
+  Operand x = normal_values({900, 13, 20}, Order::RowMajor, Dtype::Float32);
+  Operand y = normal_values({900, 20, 21}, Order::Transposed, Dtype::Float32);
+  const auto product = [&] { return run(Matmul{}, x, y, {}, {{900, 13, 21}, Dtype::Float32}); };
+  CHECK(check_thread_counts(product) > 8);
+}
+
 TEST_CASE("Matmul follows several batch axes") {
   for (const Size size : {Size{24, 5, 9, 7}, Size{24, 1, 9, 1}, Size{24, 1, 40, 6}}) {
     for (const Order left_order : all_orders) {

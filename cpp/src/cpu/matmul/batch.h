@@ -1,10 +1,12 @@
-// The leading axes of a Matmul's two operands.
+// The leading axes of a Matmul's two operands, and the product at each position along them.
 #pragma once
 
 #include <cstdint>
 #include <vector>
 
+#include "core/backend.h"
 #include "core/layout.h"
+#include "cpu/matmul/matrix.h"
 
 namespace plait::cpu {
 
@@ -55,16 +57,36 @@ class Batch {
   Offsets offsets(std::int64_t position) const {
     Offsets offsets;
     for (auto axis = axes_.rbegin(); axis != axes_.rend(); ++axis) {
-      const std::int64_t index = position % axis->extent;
+      // Dividing takes much of a tiny product's time, and the outermost axis needs none.
+      const std::int64_t outer = position < axis->extent ? 0 : position / axis->extent;
+      const std::int64_t index = position - outer * axis->extent;
       offsets.left += index * axis->left_stride;
       offsets.right += index * axis->right_stride;
-      position /= axis->extent;
+      position = outer;
     }
     return offsets;
   }
 
  private:
   std::vector<BatchAxis> axes_;
+};
+
+/// The products of a batch, which differ only in their origins.
+struct MatmulProblem {
+  Batch batch;
+  Product product;
+  bool swaps_operands = false;
+
+  /// Gives a copy of `product` the origins of this position.
+  void place(Product& copy, std::int64_t position, const KernelArguments& arguments) const {
+    const Batch::Offsets offsets = batch.offsets(position);
+    Matrix& first = swaps_operands ? copy.right : copy.left;
+    Matrix& second = swaps_operands ? copy.left : copy.right;
+    first.origin = arguments.inputs[0] + offsets.left * first.element_bytes;
+    second.origin = arguments.inputs[1] + offsets.right * second.element_bytes;
+    copy.result.origin =
+        arguments.outputs[0] + position * copy.rows * copy.columns * copy.result.element_bytes;
+  }
 };
 
 }  // namespace plait::cpu

@@ -7,16 +7,10 @@
 #include "cpu/matmul/dot_batch.h"
 #include "cpu/matmul/layouts.h"
 #include "cpu/matmul/scheduler.h"
+#include "cpu/matmul/small_batch.h"
 
 namespace plait::cpu {
 namespace {
-
-/// The products of a batch, which differ only in their origins.
-struct MatmulProblem {
-  Batch batch;
-  Product product;
-  bool swaps_operands = false;
-};
 
 /// Matrices that share their right operand become one taller matrix, so it is read only once.
 void fold_batch_into_rows(MatmulProblem& problem) {
@@ -59,14 +53,8 @@ class BatchProducts final : public ProductList {
   std::int64_t cost_before(std::int64_t index) const override { return index; }
 
   Product at(std::int64_t index) const override {
-    const Batch::Offsets offsets = problem_.batch.offsets(index);
     Product product = problem_.product;
-    Matrix& first = problem_.swaps_operands ? product.right : product.left;
-    Matrix& second = problem_.swaps_operands ? product.left : product.right;
-    first = first.placed_at(arguments_.inputs[0], offsets.left);
-    second = second.placed_at(arguments_.inputs[1], offsets.right);
-    product.result =
-        product.result.placed_at(arguments_.outputs[0], index * product.rows * product.columns);
+    problem_.place(product, index, arguments_);
     return product;
   }
 
@@ -84,6 +72,7 @@ std::unique_ptr<Kernel> prepare_batched(const KernelLayouts& layouts) {
       sums_in_float(product.result.dtype)) {
     return prepare_dot_batch(layouts);
   }
+  if (problem.batch.size() > 1 && is_small(product)) return prepare_small_batch(std::move(problem));
   Scheduler scheduler(product, product, problem.batch.size(), problem.batch.size() == 1);
   return std::make_unique<ScheduledKernel<MatmulProblem, BatchProducts>>(std::move(problem),
                                                                          std::move(scheduler));

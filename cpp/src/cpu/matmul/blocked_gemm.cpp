@@ -152,7 +152,11 @@ class BlockedGemm final : public Gemm {
     const std::int64_t all_columns = kernel.right->bytes(right);
     right.count = column_unit(largest);
     right_bytes_ = std::min(all_columns, std::max(column_block_bytes, kernel.right->bytes(right)));
-    sum_bytes_ = largest.rows * padded(largest.columns) * std::int64_t{sizeof(float)};
+    // With one block of depth, the sums are only those of a column block.
+    const std::int64_t sum_columns = largest.depth <= deepest_block(largest) / 2
+                                         ? std::min(largest.columns, usual_piece_columns)
+                                         : largest.columns;
+    sum_bytes_ = largest.rows * padded(sum_columns) * std::int64_t{sizeof(float)};
   }
 
   const char* name() const override { return is_only_gemv_ ? "gemv" : kernel_.name; }
@@ -272,7 +276,8 @@ class BlockedGemm final : public Gemm {
     const std::int64_t unit = column_unit(piece);
     if (piece.columns <= unit) return blocked;
     const std::int64_t unit_bytes = kernel_.right->bytes(blocked.right.block_at({0, unit}, 0));
-    const std::int64_t limit = std::max<std::int64_t>(column_block_bytes / unit_bytes, 1) * unit;
+    std::int64_t limit = std::max<std::int64_t>(column_block_bytes / unit_bytes, 1) * unit;
+    if (!sums_in_result(piece, lanes_)) limit = std::min(limit, usual_piece_columns);
     blocked.columns = even_block(piece.columns, limit, unit);
     return blocked;
   }
@@ -292,8 +297,10 @@ class BlockedGemm final : public Gemm {
   }
 
   const PackingRoutines& packing_ = routines<PackingRoutines>();
-  std::int64_t lanes_ = routines<FloatMicrokernel>().lanes;
+  const FloatMicrokernel& floats_ = routines<FloatMicrokernel>();
   const Microkernel& kernel_;
+  /// The microkernel writes its sums in multiples of this.
+  std::int64_t lanes_ = kernel_.multiply == floats_.multiply ? 1 : floats_.lanes;
   Gemv gemv_;
   bool is_only_gemv_;
   std::int64_t left_bytes_;

@@ -69,6 +69,9 @@ class Gemm {
 
 inline constexpr std::int64_t lines_packed_together = 64;
 
+/// It bounds the scratch for sums. Only a shallow piece, whose sums leave at once, is much wider.
+inline constexpr std::int64_t usual_piece_columns = 1024;
+
 /// Whether a product with this result is summed in float32.
 constexpr bool sums_in_float(Dtype result) { return result == Dtype::Float32 || is_half(result); }
 
@@ -78,7 +81,10 @@ struct Microkernel;
 /// `largest`, and no larger.
 std::unique_ptr<Gemm> make_blocked_gemm(const Microkernel& kernel, const Product& largest);
 
-/// For dense operands as above, and a result with too few columns to fill a vector.
+/// Whether half of a vector would be idle, for long enough to repay transposing the result.
+bool is_narrow(const Product& product);
+
+/// For dense operands as above, and a narrow result.
 std::unique_ptr<Gemm> make_narrow_gemm(const Product& largest);
 
 /// The signature of cblas_sgemm.

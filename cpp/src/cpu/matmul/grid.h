@@ -13,10 +13,10 @@ struct GridUnits {
   std::int64_t rows;
   std::int64_t block_rows;
   std::int64_t columns;
-};
 
-/// The most columns that one GEMM call takes, but for the grid's remainder. It bounds the scratch.
-inline constexpr std::int64_t piece_columns = 1024;
+  /// The most columns that one GEMM call takes, but for the grid's remainder.
+  std::int64_t piece_columns() const { return std::max(columns, usual_piece_columns); }
+};
 
 /// The last unit of either axis takes the remainder as well, so no cut leaves a sliver, and the
 /// bits of the result do not depend on the cuts.
@@ -44,12 +44,12 @@ class Grid {
   }
   /// How many pieces so many units of columns make.
   std::int64_t pieces_in(std::int64_t units) const {
-    return divide_up(units, piece_columns / units_.columns);
+    return divide_up(units, units_.piece_columns() / units_.columns);
   }
 
   Extents largest_piece() const {
     return {std::min(size_.rows, units_.block_rows + units_.rows),
-            std::min(size_.columns, piece_columns + units_.columns), size_.depth};
+            std::min(size_.columns, units_.piece_columns() + units_.columns), size_.depth};
   }
 
  private:

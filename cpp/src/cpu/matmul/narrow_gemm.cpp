@@ -45,6 +45,16 @@ class NarrowGemm final : public Gemm {
 
 }  // namespace
 
+bool is_narrow(const Product& product) {
+  const std::int64_t lanes = routines<FloatMicrokernel>().lanes;
+  if (product.groups || product.rows < lanes || 2 * product.columns > cache_line_floats)
+    return false;
+  // Where narrow vectors are full it still saves packing, which would grow with the threads. But
+  // that is little if the left operand needs none, and the depth is short.
+  const bool saves_little = 2 * product.columns > lanes && product.left.columns.is_contiguous();
+  return product.depth >= (saves_little ? 512 : 64);
+}
+
 std::unique_ptr<Gemm> make_narrow_gemm(const Product& largest) {
   return std::make_unique<NarrowGemm>(largest);
 }

@@ -58,8 +58,23 @@ bool PieceQueue::start_row_block() {
       shared_.gemm.packed_bytes(part_of(product_, rows_, {0, product_.columns}), Side::Left) > 0) {
     column_units_ = {0, column_units_.begin == 0 ? width : 0};
   }
+  if (column_units_.size() == width && packed_left_ == nullptr) join_row_blocks();
   pieces_left_ = {0, grid_->pieces_in(column_units_.size())};
   return true;
+}
+
+/// Row blocks may be short so that there are enough to share. Those of one task need not stay so.
+void PieceQueue::join_row_blocks() {
+  const std::int64_t width = grid_->column_units();
+  for (; cells_left_.size() >= width; cells_left_.begin += width) {
+    const std::int64_t row_block = cells_left_.begin / width;
+    const Range joined = {rows_.begin, grid_->rows_of(row_block).end};
+    if (joined.size() > shared_.most_piece_rows ||
+        shared_.packing.left(next_product_ - 1, row_block) != nullptr) {
+      return;
+    }
+    rows_ = joined;
+  }
 }
 
 bool PieceQueue::start_product() {
@@ -71,7 +86,8 @@ bool PieceQueue::start_product() {
   if (product_cost_ == 0) return true;
   new (&product_) Product(products.at(index));  // An assignment would copy it once more.
   is_one_piece_ = start >= from_ && start + product_cost_ <= to_ &&
-                  product_.rows <= shared_.units.block_rows && product_.columns <= piece_columns;
+                  product_.rows <= shared_.units.block_rows &&
+                  product_.columns <= shared_.units.piece_columns();
   if (is_one_piece_) return true;
   grid_.emplace(product_, shared_.units);
   const auto cell_at = [&](double cost) -> std::int64_t {

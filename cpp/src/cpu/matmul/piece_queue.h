@@ -22,6 +22,7 @@ struct SharedProducts {
   std::span<const double> cuts;
   double cost;
   double largest_whole_block;  ///< By cost.
+  std::int64_t most_piece_rows;
 };
 
 /// Goes through a task's products, their row blocks, and the pieces of those. It claims the next
@@ -44,6 +45,8 @@ class PieceQueue final : public Lookahead {
   bool start_row_block();
   bool start_product();
   bool start_task();
+
+  void join_row_blocks();
 
   const SharedProducts& shared_;
   TaskQueue& tasks_;

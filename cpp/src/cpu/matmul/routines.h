@@ -143,6 +143,7 @@ using MultiplyBlock = void(const BlockProduct& product);
 // The microkernels that keep their sums in vector registers take their left operand as rows, and
 // their right one as panels, of `panel_width` unless they say otherwise.
 
+/// It writes nothing past the last column, so its sums need no room for whole vectors.
 struct FloatMicrokernel {
   std::int64_t lanes;
   std::int64_t panel_width;

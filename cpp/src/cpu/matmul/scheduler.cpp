@@ -13,7 +13,8 @@
 namespace plait::cpu {
 namespace {
 
-// Columns are cut at multiples of whole tiles, or for a GEMV of whole vectors.
+// Columns are cut at multiples of whole tiles. A GEMV that reads each column by itself may be cut
+// more finely.
 constexpr std::int64_t gemm_column_unit = lines_packed_together;
 constexpr std::int64_t gemv_column_unit = cache_line_floats;
 
@@ -29,7 +30,7 @@ constexpr std::int64_t shared_bytes_per_thread = 4 << 20;
 /// Sharing the right operand moves it between the cores, which takes as long as this many rows.
 constexpr std::int64_t rows_lost_to_sharing = 64;
 
-/// So few threads are better off each packing a narrow or shallow right operand than sharing it.
+/// So few threads are better off each packing a small operand than sharing it.
 constexpr int most_threads_that_repack = 4;
 constexpr std::int64_t most_narrow_units = 3;
 
@@ -73,14 +74,6 @@ double nanoseconds_for(const Extents& extents, const Product& kind) {
   return 30 + volume_of(extents) * (sums_in_float(kind.result.dtype) ? 0.015 : 0.3) + bytes * 0.05;
 }
 
-/// Whether half of a wide vector would be idle, for long enough to repay transposing the result.
-/// With narrower vectors the transpose still saves packing, which would grow with the threads.
-bool is_narrow(const Product& largest) {
-  const std::int64_t lanes = routines<FloatMicrokernel>().lanes;
-  return !largest.groups && 2 * largest.columns <= cache_line_floats && largest.rows >= lanes &&
-         largest.depth >= 64;
-}
-
 Product resized(Product product, const Extents& size) {
   static_cast<Extents&>(product) = size;
   return product;
@@ -121,13 +114,19 @@ bool is_gemv(const Product& product) {
   return Gemv(product, microkernel_for(product).blocking.gemv_rows).takes(product);
 }
 
+/// A cell is wider than usual in proportion as its product is shallow, and so packs no more.
+std::int64_t widest_cell(std::int64_t depth) {
+  return most_shallow_depth / std::clamp<std::int64_t>(depth, 1, most_shallow_depth) *
+         usual_piece_columns;
+}
+
 /// Much of a shallow product's time goes into writing its result, and threads that write parts of
 /// the same rows slow each other down. So it takes the widest cells, if they can be shared evenly.
 bool takes_widest_cells(const Extents& typical, GridUnits units, int threads) {
-  if (typical.depth > most_shallow_depth || typical.rows < typical.depth) return false;
+  // Each thread then packs all the columns, which few rows do not repay.
+  if (typical.depth > most_shallow_depth || typical.rows < 4 * typical.depth) return false;
   // A BLAS's result depends on the cuts, so they must not depend on the threads.
   if (system_sgemm() != nullptr) threads = nominal_threads;
-  units.columns = piece_columns;
   const Grid grid(typical, units);
   // The last cell of several may be twice as wide as the others, which only many cells even out.
   return grid.column_units() == 1 ? typical.rows >= 2 * units.rows * threads
@@ -141,7 +140,7 @@ Scheduler::Scheduler(const Product& largest, const Extents& typical_size, std::i
   const Product typical = resized(largest, typical_size);
   const double nanoseconds = static_cast<double>(count) * nanoseconds_for(typical, largest);
   threads_ = threads_for(nanoseconds);
-  choose_gemm(largest, typical.rows);
+  choose_gemm(largest, typical.rows, is_single);
   const int cut_for = gemm_->depends_on_cuts() ? nominal_threads : threads_;
   const bool is_even_gemv = is_gemv(typical) && largest.rows <= most_rows_cut_as_gemv;
   cuts_ = !gemm_->depends_on_cuts() && is_even_gemv ? gemv_cuts(threads_, nanoseconds)
@@ -160,17 +159,20 @@ Scheduler::Scheduler(const Product& largest, const Extents& typical_size, std::i
                 gemm_->packed_bytes(first_row_block(typical, grid), Side::Right);
 }
 
-void Scheduler::choose_gemm(Product largest, std::int64_t typical_rows) {
+void Scheduler::choose_gemm(Product largest, std::int64_t typical_rows, bool is_single) {
   const Microkernel& kernel = microkernel_for(largest);
   const auto& groups = largest.groups;
   const std::int64_t group = groups && !groups->run_down_columns ? groups->format.group_size : 1;
   const Blocking& blocking = kernel.blocking;
   const bool is_tall = typical_rows >= 2 * blocking.tall_block_rows;
+  const bool streams_columns = is_gemv(largest) && largest.is_right_along_depth();
   units_ = {blocking.row_unit, is_tall ? blocking.tall_block_rows : blocking.block_rows,
-            std::max(group, is_gemv(largest) ? gemv_column_unit : gemm_column_unit)};
+            std::max(group, streams_columns ? gemv_column_unit : gemm_column_unit)};
+  const GridUnits widest = {units_.rows, units_.block_rows,
+                            is_single ? widest_cell(largest.depth) : usual_piece_columns};
   if (!is_gemv(largest) &&
-      takes_widest_cells({typical_rows, largest.columns, largest.depth}, units_, threads_)) {
-    units_.columns = piece_columns;
+      takes_widest_cells({typical_rows, largest.columns, largest.depth}, widest, threads_)) {
+    units_ = widest;
   }
 
   const Dtype result = largest.result.dtype;
@@ -179,6 +181,7 @@ void Scheduler::choose_gemm(Product largest, std::int64_t typical_rows) {
   const bool is_plain =
       !sums_in_float(result) || (is_all_float32 && volume_of(largest) <= tiny_volume);
   largest = resized(largest, Grid(largest, units_).largest_piece());
+  most_piece_rows_ = largest.rows;
   gemm_ = is_plain                                      ? make_plain_gemm(result)
           : is_all_float32 && system_sgemm() != nullptr ? make_blas_gemm(system_sgemm(), largest)
           : is_narrow(largest)                          ? make_narrow_gemm(largest)
@@ -199,8 +202,8 @@ void Scheduler::shorten_row_blocks(const Product& typical, std::int64_t count, b
   if (is_single && repays_sharing && threads <= most_threads_that_repack &&
       grid.column_units() <= most_narrow_units) {
     const std::int64_t blocks_each = typical.rows / (threads * rows_that_repay_packing);
-    wanted_cells =
-        grid.column_units() * threads * std::clamp<std::int64_t>(blocks_each, 1, cells_per_thread);
+    wanted_cells = grid.column_units() * threads *
+                   std::clamp<std::int64_t>(blocks_each, 1, 4 * cells_per_thread);
   } else if (is_single && right_bytes <= threads * shared_bytes_per_thread && repays_sharing) {
     shared_size_.right_bytes = right_bytes;
   } else if (right_bytes > 0) {
@@ -213,7 +216,7 @@ void Scheduler::shorten_row_blocks(const Product& typical, std::int64_t count, b
 
 /// Chooses how many row blocks are packed ahead and shared. Two for each thread are enough for the
 /// threads to finish together. More are shared if each makes several pieces, which would all pack
-/// it again.
+/// it again. Sharing makes the threads wait for each other once more.
 void Scheduler::share_left(const Product& typical, std::int64_t count) {
   const Grid grid(typical, units_);
   const std::int64_t row_blocks = count * grid.row_blocks();
@@ -221,7 +224,10 @@ void Scheduler::share_left(const Product& typical, std::int64_t count) {
       gemm_->packed_bytes(first_row_block(typical, grid), Side::Left);
   const std::int64_t pieces = grid.pieces_in(grid.column_units());
   std::int64_t shared = 0;
-  if (row_block_bytes > 0 && grid.column_units() > 1) {
+  const bool is_short = typical.rows < rows_that_repay_packing && row_blocks <= 2 * threads_;
+  const bool repacks = threads_ <= most_threads_that_repack && pieces == 1 &&
+                       (is_short || grid.column_units() <= most_narrow_units);
+  if (row_block_bytes > 0 && grid.column_units() > 1 && !repacks) {
     if (threads_ > 1) shared = 2 * std::int64_t{threads_};
     if (pieces > 1) shared = std::max(shared, threads_ * shared_bytes_per_thread / row_block_bytes);
     shared = std::min(shared, row_blocks);
@@ -242,7 +248,7 @@ void Scheduler::run(const ProductList& products, std::byte* workspace) const {
   const SharedPacking packing(products, units_, *gemm_, shared_size_, threads_, workspace);
   const auto cost = static_cast<double>(products.cost_before(products.size()));
   const SharedProducts shared = {
-      products, units_, *gemm_, packing, cuts_, cost, cost / (2 * threads_)};
+      products, units_, *gemm_, packing, cuts_, cost, cost / (2 * threads_), most_piece_rows_};
   parallel_claims(std::ssize(cuts_) - 1, threads_, [&](TaskQueue& tasks, int thread) {
     std::byte* scratch = workspace + shared_size_.bytes() +
                          static_cast<std::size_t>(thread) * gemm_->scratch_bytes();

@@ -28,10 +28,11 @@ class Scheduler {
   void run(const ProductList& products, std::byte* workspace) const;
 
  private:
-  void choose_gemm(Product largest, std::int64_t typical_rows);
+  void choose_gemm(Product largest, std::int64_t typical_rows, bool is_single);
   void shorten_row_blocks(const Product& typical, std::int64_t count, bool is_single, int threads);
   void share_left(const Product& typical, std::int64_t count);
 
+  std::int64_t most_piece_rows_ = 0;
   GridUnits units_;
   std::unique_ptr<Gemm> gemm_;
   int threads_;

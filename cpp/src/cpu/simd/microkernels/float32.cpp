@@ -4,6 +4,15 @@
 namespace plait::cpu::PLAIT_SIMD_NAMESPACE {
 namespace {
 
+/// Writes the first `count` lanes of a vector for each row.
+[[gnu::noinline]] void write_edge(const Floats* vectors, int rows, SumRows sums, std::int64_t count,
+                                  bool accumulates) {
+  for (int row = 0; row < rows; ++row, sums.data += sums.stride) {
+    store_first(sums.data, accumulates ? load_first(sums.data, count) + vectors[row] : vectors[row],
+                count);
+  }
+}
+
 struct FloatLoop {
   using Kind = ByLanes<float, Floats, fma>;
   static constexpr int most_rows = tile_lines;
@@ -18,7 +27,16 @@ struct FloatLoop {
     Kind::Tile<Rows, Vectors> tile;
     add_depth<Kind, panel_width, Rows, /*Spreads=*/false>(tile, strip, column, strip.product.depth,
                                                           prefetcher);
-    write_sums<Rows, Vectors>(tile, sums, strip.product.accumulates);
+    const std::int64_t columns = strip.product.columns - column;
+    if (columns >= Vectors * lanes) [[likely]] {
+      return write_sums<Rows, Vectors>(tile, sums, strip.product.accumulates);
+    }
+    write_sums<Rows, Vectors - 1>(tile, sums, strip.product.accumulates);
+    Floats last[Rows];
+#pragma GCC unroll 6
+    for (int row = 0; row < Rows; ++row) last[row] = tile.at(row, Vectors - 1);
+    write_edge(last, Rows, {sums.data + (Vectors - 1) * lanes, sums.stride}, columns % lanes,
+               strip.product.accumulates);
   }
 };
 

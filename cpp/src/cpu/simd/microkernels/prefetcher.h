@@ -32,7 +32,7 @@ class Prefetcher {
   Prefetcher(const PrefetchTargets& prefetch, std::int64_t rounds)
       : runs_(prefetch.right), later_(prefetch.left) {
     const std::int64_t lines = line_count(runs_) + line_count(later_);
-    const std::int64_t needed = (lines + rounds - 1) / rounds;
+    const std::int64_t needed = lines == 0 ? 0 : (lines + rounds - 1) / rounds;
     lines_per_round_ = needed < most_lines_per_round ? needed : most_lines_per_round;
   }
 
