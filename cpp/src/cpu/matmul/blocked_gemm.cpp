@@ -19,8 +19,8 @@ constexpr std::int64_t column_block_bytes = 136 * 1024;
 /// Up to this many columns, a float32 left operand is read too few times to repay copying it.
 constexpr std::int64_t most_columns_in_place = 256;
 
-/// A piece whose right operand has fewer elements is too brief to repay prefetching for the next.
-constexpr std::int64_t fewest_elements_to_look_ahead = 4096;
+/// A piece whose operands have fewer elements is too brief to repay prefetching for the next.
+constexpr std::int64_t fewest_elements_to_look_ahead = 2048;
 
 /// The length of the equal blocks, no longer than `limit`, that cover `extent`.
 std::int64_t even_block(std::int64_t extent, std::int64_t limit, std::int64_t multiple) {
@@ -289,8 +289,9 @@ class BlockedGemm final : public Gemm {
       return blocked.sources_of(step, column + blocked.columns);
     if (step + blocked.depth < blocked.size.depth)
       return blocked.sources_of(step + blocked.depth, 0);
-    const bool looks_ahead = next != nullptr && blocked.size.depth * blocked.size.columns >=
-                                                    fewest_elements_to_look_ahead;
+    const auto [rows, columns, depth] = blocked.size;
+    const bool looks_ahead =
+        next != nullptr && (rows + columns) * depth >= fewest_elements_to_look_ahead;
     const Piece* const piece = looks_ahead ? next->peek() : nullptr;
     if (piece == nullptr || piece->depth == 0) return {};
     return blocked_piece(*piece).sources_of(0, 0);

@@ -50,9 +50,11 @@ constexpr int nominal_threads = 4;
 
 void write_zeros(const Product& piece) {
   const ResultMatrix& result = piece.result;
-  for (std::int64_t row = 0; row < piece.rows; ++row) {
+  const bool has_gaps = result.rows.offsets != nullptr || result.rows.stride != piece.columns;
+  const std::int64_t rows_at_once = has_gaps ? 1 : piece.rows;
+  for (std::int64_t row = 0; row < piece.rows; row += rows_at_once) {
     std::memset(result.origin + result.rows.offset(row) * result.element_bytes, 0,
-                static_cast<std::size_t>(piece.columns * result.element_bytes));
+                static_cast<std::size_t>(rows_at_once * piece.columns * result.element_bytes));
   }
 }
 

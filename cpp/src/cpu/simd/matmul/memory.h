@@ -65,15 +65,15 @@ inline std::int64_t columns_ahead(std::int64_t bytes) {
 }
 
 /// Prefetches later columns while those that are taken together are read side by side. Where
-/// columns follow each other without a gap, it asks in the order of memory, which is a sixth
-/// faster.
+/// short columns follow each other without a gap, it asks in the order of memory, which is a sixth
+/// faster. Columns of more than a page are better left as streams of their own.
 class ColumnPrefetcher {
  public:
   /// Each column has `bytes`, of which `chunk_bytes` are read at a time.
   ColumnPrefetcher(std::int64_t stride, std::int64_t bytes, std::int64_t chunk_bytes)
       : distance_(columns_ahead(bytes) * stride),
-        spacing_(stride == bytes ? chunk_bytes : stride),
-        pace_(stride == bytes ? columns_together : 1) {}
+        pace_(stride == bytes && bytes <= page_bytes ? columns_together : 1),
+        spacing_(pace_ > 1 ? chunk_bytes : stride) {}
 
   /// For the chunks at this byte of the columns that start with `first`.
   [[gnu::always_inline]] void run(const void* first, std::int64_t byte) const {
@@ -84,9 +84,11 @@ class ColumnPrefetcher {
   }
 
  private:
+  static constexpr std::int64_t page_bytes = 4096;
+
   std::int64_t distance_;
-  std::int64_t spacing_;
   std::int64_t pace_;
+  std::int64_t spacing_;
 };
 
 /// Adds up the lanes of each of four vectors, which takes fewer steps than one by one, and adds or
