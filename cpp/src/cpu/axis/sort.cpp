@@ -127,8 +127,9 @@ class RankKernel final : public AxisKernel {
  private:
   void process(const Batch& batch) const override {
     auto* keys = as<std::int32_t>(batch.scratch + keys_);
-    for (std::int64_t line = 0; line < batch.lines; ++line) {
-      make_keys_(keys + line * batch.length, batch.inputs[0][line], batch.length);
+    const std::int64_t lines_at_once = batch.inputs[0].pitch == batch.length * 4 ? batch.lines : 1;
+    for (std::int64_t line = 0; line < batch.lines; line += lines_at_once) {
+      make_keys_(keys + line * batch.length, batch.inputs[0][line], lines_at_once * batch.length);
     }
     routines_.sort_by_rank(as<Position>(batch.output), keys, batch.lines, batch.length);
   }

@@ -40,47 +40,57 @@ class GatherKernel final : public Kernel {
 
   void run(const KernelArguments& arguments) const override {
     team_.share(nullptr, [&](std::int64_t begin, std::int64_t end, std::byte* /*scratch*/) {
-      nest_.for_each_run<3>(begin, end, end - begin, [&](auto offsets, std::int64_t length) {
-        if (looks_ahead_) prefetch_row(arguments, offsets[Output] / size_);
-        take(arguments.outputs[0] + offsets[Output], arguments.inputs[0] + offsets[Table],
-             arguments.inputs[1] + offsets[Positions], length);
-      });
+      if (takes_rows()) return take_rows(arguments, begin, end);
+      visit_size(size_, [&]<class Bits>() { take_elements<Bits>(arguments, begin, end); });
     });
   }
 
  private:
   bool takes_rows() const { return nest_.inner_stride(Positions) == 0; }
 
+  const std::byte* row_at(const KernelArguments& arguments,
+                          const std::array<std::int64_t, 3>& offsets) const {
+    return arguments.inputs[0] + offsets[Table] +
+           read<std::int64_t>(arguments.inputs[1] + offsets[Positions]) * axis_stride_;
+  }
+
   /// Inlined by force, or GCC takes it for a function with no effect and drops the call.
   [[gnu::always_inline]] void prefetch_row(const KernelArguments& arguments,
                                            std::int64_t element) const {
-    element += rows_ahead * nest_.inner_extent();
-    if (element >= nest_.size()) return;
-    const auto offsets = nest_.offsets<3>(element - element % nest_.inner_extent());
-    const std::byte* row =
-        arguments.inputs[0] + offsets[Table] +
-        read<std::int64_t>(arguments.inputs[1] + offsets[Positions]) * axis_stride_;
+    const std::byte* row = row_at(arguments, nest_.offsets<3>(element));
     const std::int64_t bytes = std::min(nest_.inner_extent() * size_, most_bytes_ahead);
     for (std::int64_t offset = 0; offset < bytes; offset += cache_line) {
       __builtin_prefetch(row + offset, 0, 2);
     }
   }
 
-  void take(std::byte* output, const std::byte* table, const std::byte* positions,
-            std::int64_t length) const {
-    const std::int64_t table_stride = nest_.inner_stride(Table);
-    if (takes_rows()) {
-      const std::byte* row = table + read<std::int64_t>(positions) * axis_stride_;
-      return copy_tile(output, {0, size_}, row, {0, table_stride}, {1, length}, size_);
-    }
-    visit_size(size_,
-               [=, step = nest_.inner_stride(Positions), pitch = axis_stride_]<class Bits>() {
-                 for (std::int64_t index = 0; index < length; ++index) {
-                   const auto position = read<std::int64_t>(positions + index * step);
-                   write(output + index * sizeof(Bits),
-                         read<Bits>(table + position * pitch + index * table_stride));
-                 }
-               });
+  void take_rows(const KernelArguments& arguments, std::int64_t begin, std::int64_t end) const {
+    const std::int64_t columns = nest_.inner_extent();
+    std::int64_t ahead = (begin / columns + rows_ahead) * columns;
+    nest_.for_each_run<3>(begin, end, end - begin, [&](auto offsets, std::int64_t length) {
+      if (looks_ahead_ && ahead < end) prefetch_row(arguments, ahead);
+      ahead += columns;
+      copy_tile(arguments.outputs[0] + offsets[Output], {0, size_}, row_at(arguments, offsets),
+                {0, nest_.inner_stride(Table)}, {1, length}, size_);
+    });
+  }
+
+  template <class Bits>
+  void take_elements(const KernelArguments& arguments, std::int64_t begin, std::int64_t end) const {
+    nest_.for_each_run<3>(begin, end, end - begin, [&](auto offsets, std::int64_t length) {
+      // A store of bytes could change any member, so the loop reads copies.
+      const std::int64_t position_stride = nest_.inner_stride(Positions);
+      const std::int64_t table_stride = nest_.inner_stride(Table);
+      const std::int64_t pitch = axis_stride_;
+      std::byte* const output = arguments.outputs[0] + offsets[Output];
+      const std::byte* const table = arguments.inputs[0] + offsets[Table];
+      const std::byte* const positions = arguments.inputs[1] + offsets[Positions];
+      for (std::int64_t index = 0; index < length; ++index) {
+        const auto position = read<std::int64_t>(positions + index * position_stride);
+        write(output + index * sizeof(Bits),
+              read<Bits>(table + position * pitch + index * table_stride));
+      }
+    });
   }
 
   LoopNest nest_;
