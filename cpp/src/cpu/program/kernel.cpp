@@ -16,9 +16,13 @@ void list_addresses(const KernelArguments& arguments, std::span<std::byte*> addr
   for (const std::byte* input : arguments.inputs) *next++ = const_cast<std::byte*>(input);
 }
 
+/// A single op reads steadily, so the hardware prefetches for it, and a burst would only stall it.
+bool streams(const Program& program, const KernelLayouts& layouts) {
+  return program.instructions.size() > 1 &&
+         element_count(layouts.outputs[0].shape) >= least_elements_to_stream;
+}
+
 Schedule schedule_for(const Program& program, const KernelLayouts& layouts, const Tiling& tiling) {
-  const bool is_large =
-      tiling.block_count() * tiling.full_block().count >= least_elements_to_stream;
   std::vector<BlockLayout> block_layouts;
   block_layouts.reserve(layouts.outputs.size() + layouts.inputs.size());
   for (const auto& side : {layouts.outputs, layouts.inputs}) {
@@ -27,7 +31,7 @@ Schedule schedule_for(const Program& program, const KernelLayouts& layouts, cons
       const bool is_dense = tiling.is_dense(operand, size_of(layout.dtype));
       const bool is_invariant = tiling.is_invariant(operand);
       block_layouts.push_back({layout.dtype, is_dense, tiling.is_uniform(operand), is_invariant,
-                               is_large && is_dense && !is_invariant});
+                               streams(program, layouts) && is_dense && !is_invariant});
     }
   }
   return schedule_program(program, block_layouts, tiling.full_block().count);
