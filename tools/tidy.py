@@ -16,6 +16,7 @@ from pathlib import Path
 from includes import FOLDERS, ROOT, cpp_files, read_by
 
 CHECKPOINT = ROOT / ".ci" / "tidy-checkpoint"
+GCC_FLAGS = "-fschedule-insns -fsched-pressure"  # Clang refuses them.
 CONFIG = ROOT / ".clang-tidy"
 
 
@@ -40,7 +41,7 @@ def changed_sources() -> list[Path]:
 
 def write_database(build: Path) -> Path:
     """Keeps one compile command a file: a kernel has one for each instruction set."""
-    commands = json.loads((build / "compile_commands.json").read_text())
+    commands = json.loads((build / "compile_commands.json").read_text().replace(GCC_FLAGS, ""))
     folder = build / "tidy"
     folder.mkdir(exist_ok=True)
     last_of_each = {command["file"]: command for command in commands}

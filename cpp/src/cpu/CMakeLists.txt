@@ -18,6 +18,13 @@ set_source_files_properties(${loop_sources} TARGET_DIRECTORY plait PROPERTIES
 file(GLOB microkernel_sources CONFIGURE_DEPENDS simd/microkernels/*.cpp)
 set_source_files_properties(${microkernel_sources} PROPERTIES COMPILE_OPTIONS -falign-loops=64)
 
+# On x86, GCC otherwise leaves the long chains of math functions one after another, and the core
+# waits on them.
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  set_source_files_properties(simd/block_routines.cpp PROPERTIES
+    COMPILE_OPTIONS "-fschedule-insns;-fsched-pressure")
+endif()
+
 find_package(Threads REQUIRED)
 target_link_libraries(plait PUBLIC Threads::Threads)
 

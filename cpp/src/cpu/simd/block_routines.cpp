@@ -73,10 +73,19 @@ void map(const BlockCall& call, Operands... operands) {
   if (count < lanes) return put_first(result, Op::apply(operands.first(count)...), count);
   // The last vector may overlap the one before it, so it is read before anything is overwritten.
   const auto last = Op::apply(operands.whole(count - lanes)...);
+  const auto at = [&](std::int64_t index) __attribute__((always_inline)) {
+    return Op::apply(operands.whole(index)...);
+  };
+  std::int64_t index = 0;
+  // No store comes between the four, so the compiler may interleave their long chains.
+  for (; index + 4 * lanes <= count; index += 4 * lanes) {
+    const decltype(last) four[] = {at(index), at(index + lanes), at(index + 2 * lanes),
+                                   at(index + 3 * lanes)};
 #pragma GCC unroll 4
-  for (std::int64_t index = 0; index < count - lanes; index += lanes) {
-    put(result + index, Op::apply(operands.whole(index)...));
+    for (int vector = 0; vector < 4; ++vector) put(result + index + vector * lanes, four[vector]);
   }
+#pragma GCC unroll 1
+  for (; index < count - lanes; index += lanes) put(result + index, at(index));
   put(result + count - lanes, last);
 }
 
