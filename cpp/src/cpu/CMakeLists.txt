@@ -18,8 +18,7 @@ set_source_files_properties(${loop_sources} TARGET_DIRECTORY plait PROPERTIES
 file(GLOB microkernel_sources CONFIGURE_DEPENDS simd/microkernels/*.cpp)
 set_source_files_properties(${microkernel_sources} PROPERTIES COMPILE_OPTIONS -falign-loops=64)
 
-# On x86, GCC otherwise leaves the long chains of math functions one after another, and the core
-# waits on them.
+# These make GCC interleave the long chains of math functions, as it does unasked on Arm.
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
   set_source_files_properties(simd/block_routines.cpp PROPERTIES
     COMPILE_OPTIONS "-fschedule-insns;-fsched-pressure")

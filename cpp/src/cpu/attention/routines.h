@@ -84,7 +84,7 @@ struct Stretch {
   std::int64_t bytes;
 };
 
-/// A product of few queries with a tile of keys or of values.
+/// A product of few queries with a tile of keys or of values. No extent is zero.
 struct AttentionGemv {
   float* scores;                   ///< A row for each query.
   PaddedRows features_of_queries;  ///< The queries themselves, or their sums of values.

@@ -127,6 +127,10 @@ Sgemm* system_sgemm() {
 #endif
 }
 
+bool suits_system_sgemm(const Product& product) {
+  return system_sgemm() != nullptr && product.is_all_float32() && product.volume() >= least_volume;
+}
+
 std::unique_ptr<Gemm> make_blas_gemm(Sgemm* sgemm, const Product& largest) {
   return std::make_unique<BlasGemm>(sgemm, largest);
 }

@@ -186,7 +186,7 @@ class BlockedGemm final : public Gemm {
     const MicrokernelScope scope(&kernel_);
     const BlockedPiece blocked = blocked_piece(piece);
     const bool left_can_stay = can_stay(Side::Left) && !repays_copy(piece);
-    const auto in_result = sums_in_result(piece, lanes_);
+    const auto in_result = sums_in_result(piece, sum_unit_);
     const auto sums_from = [&](std::int64_t column) -> SumRows {
       if (in_result) return {in_result->data + column, in_result->stride};
       auto* const sums = reinterpret_cast<float*>(scratch + left_bytes_ + right_bytes_);
@@ -277,7 +277,7 @@ class BlockedGemm final : public Gemm {
     if (piece.columns <= unit) return blocked;
     const std::int64_t unit_bytes = kernel_.right->bytes(blocked.right.block_at({0, unit}, 0));
     std::int64_t limit = std::max<std::int64_t>(column_block_bytes / unit_bytes, 1) * unit;
-    if (!sums_in_result(piece, lanes_)) limit = std::min(limit, usual_piece_columns);
+    if (!sums_in_result(piece, sum_unit_)) limit = std::min(limit, usual_piece_columns);
     blocked.columns = even_block(piece.columns, limit, unit);
     return blocked;
   }
@@ -301,7 +301,7 @@ class BlockedGemm final : public Gemm {
   const FloatMicrokernel& floats_ = routines<FloatMicrokernel>();
   const Microkernel& kernel_;
   /// The microkernel writes its sums in multiples of this.
-  std::int64_t lanes_ = kernel_.multiply == floats_.multiply ? 1 : floats_.lanes;
+  std::int64_t sum_unit_ = kernel_.multiply == floats_.multiply ? 1 : floats_.lanes;
   Gemv gemv_;
   bool is_only_gemv_;
   std::int64_t left_bytes_;

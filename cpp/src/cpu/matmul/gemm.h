@@ -69,7 +69,8 @@ class Gemm {
 
 inline constexpr std::int64_t lines_packed_together = 64;
 
-/// It bounds the scratch for sums. Only a shallow piece, whose sums leave at once, is much wider.
+/// It bounds the scratch for sums. Only a blocked GEMM's shallow pieces, whose sums leave at once,
+/// are much wider.
 inline constexpr std::int64_t usual_piece_columns = 1024;
 
 /// Whether a product with this result is summed in float32.
@@ -81,7 +82,7 @@ struct Microkernel;
 /// `largest`, and no larger.
 std::unique_ptr<Gemm> make_blocked_gemm(const Microkernel& kernel, const Product& largest);
 
-/// Whether half of a vector would be idle, for long enough to repay transposing the result.
+/// Whether half of a wide vector would be idle, for long enough to repay transposing the result.
 bool is_narrow(const Product& product);
 
 /// For dense operands as above, and a narrow result.
@@ -94,6 +95,9 @@ using Sgemm = void(int order, int left_orientation, int right_orientation, int r
 
 /// The system's sgemm, if it is faster than the microkernels, and otherwise null.
 Sgemm* system_sgemm();
+
+/// Whether there is such an sgemm, and the product is all float32 and large enough to repay a call.
+bool suits_system_sgemm(const Product& product);
 
 /// For float32 alone.
 std::unique_ptr<Gemm> make_blas_gemm(Sgemm* sgemm, const Product& largest);

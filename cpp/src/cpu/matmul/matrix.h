@@ -64,6 +64,11 @@ struct Extents {
   std::int64_t rows;
   std::int64_t columns;
   std::int64_t depth;
+
+  /// The number of multiplications, which may be too many for an integer.
+  double volume() const {
+    return static_cast<double>(rows) * static_cast<double>(columns) * static_cast<double>(depth);
+  }
 };
 
 /// The scales and biases that dequantize a matrix of 32-bit words. The codes are packed along one
@@ -112,6 +117,11 @@ struct Product : Extents {
 
   Matrix right_from(std::int64_t step, std::int64_t column) const {
     return groups ? groups->words_from(right, step, column) : right.from(step, column);
+  }
+
+  bool is_all_float32() const {
+    return left.dtype == Dtype::Float32 && right.dtype == Dtype::Float32 &&
+           result.dtype == Dtype::Float32;
   }
 
   /// Whether the right operand lies as a linear layer's weights do, with its depth contiguous.

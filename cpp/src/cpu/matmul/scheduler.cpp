@@ -58,11 +58,6 @@ void write_zeros(const Product& piece) {
   }
 }
 
-double volume_of(const Extents& extents) {
-  return static_cast<double>(extents.rows) * static_cast<double>(extents.columns) *
-         static_cast<double>(extents.depth);
-}
-
 /// Roughly what one thread takes: a fixed cost, the arithmetic, and moving the three matrices.
 double nanoseconds_for(const Extents& extents, const Product& kind) {
   const auto rows = static_cast<double>(extents.rows);
@@ -73,7 +68,7 @@ double nanoseconds_for(const Extents& extents, const Product& kind) {
   const double bytes =
       rows * (depth * kind.left.element_bytes + columns * kind.result.element_bytes) +
       depth * columns * weight_bytes;
-  return 30 + volume_of(extents) * (sums_in_float(kind.result.dtype) ? 0.015 : 0.3) + bytes * 0.05;
+  return 30 + extents.volume() * (sums_in_float(kind.result.dtype) ? 0.015 : 0.3) + bytes * 0.05;
 }
 
 Product resized(Product product, const Extents& size) {
@@ -170,24 +165,24 @@ void Scheduler::choose_gemm(Product largest, std::int64_t typical_rows, bool is_
   const bool streams_columns = is_gemv(largest) && largest.is_right_along_depth();
   units_ = {blocking.row_unit, is_tall ? blocking.tall_block_rows : blocking.block_rows,
             std::max(group, streams_columns ? gemv_column_unit : gemm_column_unit)};
-  const GridUnits widest = {units_.rows, units_.block_rows,
-                            is_single ? widest_cell(largest.depth) : usual_piece_columns};
+  const bool calls_blas = suits_system_sgemm(largest);
+  const GridUnits widest = {
+      units_.rows, units_.block_rows,
+      is_single && !calls_blas ? widest_cell(largest.depth) : usual_piece_columns};
   if (!is_gemv(largest) &&
       takes_widest_cells({typical_rows, largest.columns, largest.depth}, widest, threads_)) {
     units_ = widest;
   }
 
   const Dtype result = largest.result.dtype;
-  const bool is_all_float32 = largest.left.dtype == Dtype::Float32 &&
-                              largest.right.dtype == Dtype::Float32 && result == Dtype::Float32;
   const bool is_plain =
-      !sums_in_float(result) || (is_all_float32 && volume_of(largest) <= tiny_volume);
+      !sums_in_float(result) || (largest.is_all_float32() && largest.volume() <= tiny_volume);
   largest = resized(largest, Grid(largest, units_).largest_piece());
   most_piece_rows_ = largest.rows;
-  gemm_ = is_plain                                      ? make_plain_gemm(result)
-          : is_all_float32 && system_sgemm() != nullptr ? make_blas_gemm(system_sgemm(), largest)
-          : is_narrow(largest)                          ? make_narrow_gemm(largest)
-                                                        : make_blocked_gemm(kernel, largest);
+  gemm_ = is_plain             ? make_plain_gemm(result)
+          : calls_blas         ? make_blas_gemm(system_sgemm(), largest)
+          : is_narrow(largest) ? make_narrow_gemm(largest)
+                               : make_blocked_gemm(kernel, largest);
 }
 
 /// Makes more row blocks if there are too few cells. Each packs the right operand again unless that

@@ -29,7 +29,7 @@ class SmallBatchKernel final : public Kernel {
         gemv_(problem_.product, microkernel_for(problem_.product).blocking.gemv_rows),
         is_gemv_(gemv_.takes(problem_.product)) {
     const auto [rows, columns, depth] = Extents{problem_.product};
-    const double nanoseconds_each = 40 + 0.015 * static_cast<double>(rows * columns * depth) +
+    const double nanoseconds_each = 40 + 0.015 * problem_.product.volume() +
                                     0.2 * static_cast<double>(elements_in(problem_.product));
     const std::int64_t count = problem_.batch.size();
     team_ = Team(count, static_cast<double>(count) * nanoseconds_each);
@@ -104,7 +104,8 @@ class SmallBatchKernel final : public Kernel {
 }  // namespace
 
 bool is_small(const Product& product) {
-  return sums_in_float(product.result.dtype) && !is_narrow(product) && product.depth > 0 &&
+  return sums_in_float(product.result.dtype) && !is_narrow(product) &&
+         !suits_system_sgemm(product) && product.depth > 0 &&
          elements_in(product) <= most_small_elements &&
          microkernel_for(product).multiply == routines<FloatMicrokernel>().multiply;
 }

@@ -87,12 +87,12 @@ template <int Queries, class Element>
 #pragma GCC unroll 4
         for (int row = 0; row < Queries; ++row) {
           parts[row] =
-              shared_by<key_count>(load(queries.data + (query + row) * queries.stride + feature));
+              in_register<key_count>(load(queries.data + (query + row) * queries.stride + feature));
         }
         const Element* source = keys.data + first * keys.stride + feature;
 #pragma GCC unroll 16
         for (int key = 0; key < key_count; ++key, source += keys.stride) {
-          const Floats key_part = shared_by<Queries>(load(source));
+          const Floats key_part = in_register<Queries>(load(source));
 #pragma GCC unroll 4
           for (int row = 0; row < Queries; ++row) {
             sums[row][key] = fma(parts[row], key_part, sums[row][key]);
@@ -147,7 +147,7 @@ void add_features(const AttentionGemv& product, Rows<const Element> values, std:
       Floats parts[Vectors];
 #pragma GCC unroll 4
       for (int vector = 0; vector < Vectors; ++vector) {
-        parts[vector] = shared_by<Queries>(load(source + vector * lanes));
+        parts[vector] = in_register<Queries>(load(source + vector * lanes));
       }
 #pragma GCC unroll 6
       for (int query = 0; query < Queries; ++query) {

@@ -155,7 +155,7 @@ Element* opaque(Element* pointer) {
 
 /// Keeps a loaded vector in a register if it has several uses. GCC would load it again for each.
 template <int Uses>
-Floats shared_by(Floats x) {
+Floats in_register(Floats x) {
 #if defined(__AVX2__)
   if constexpr (Uses > 1) asm("" : "+v"(x));
 #endif

@@ -25,7 +25,7 @@ template <int Rows, class Element>
   const auto add = [&](std::int64_t step, const auto& read) __attribute__((always_inline)) {
 #pragma GCC unroll 4
     for (int column = 0; column < columns_together; ++column) {
-      const Floats weights = shared_by<Rows>(read(columns[column] + step));
+      const Floats weights = in_register<Rows>(read(columns[column] + step));
 #pragma GCC unroll 4
       for (int row = 0; row < Rows; ++row) {
         const Floats values = read(left + row * product.left.stride + step);
