@@ -23,9 +23,8 @@ inline constexpr int codes_per_lane = 4 * codes_per_byte<Code>;
 /// it too large by a power of two, which x is divided by beforehand.
 template <class Code>
 struct FloatDot {
-  /// Codes that straddle bytes take longer to unpack, and most of all when a byte then has just
-  /// one.
-  static constexpr int most_rows = 8 % Code::bits == 0 ? 4 : codes_per_byte<Code>;
+  /// Codes that straddle bytes take longer to unpack.
+  static constexpr int most_rows = 8 % Code::bits == 0 ? 4 : 2;
   static constexpr int per_lane = codes_per_lane<Code>;
 
   static constexpr int offset_of(int place) {
