@@ -27,8 +27,9 @@ enum Operand : std::uint8_t { Input, Output, FirstOfProgram };
 
 /// The tiles that a leaf of the tree combines one after another.
 constexpr std::int64_t leaf_tiles = 32;
-/// With fewer groups than this, each is cut into parts that threads can share.
-constexpr std::int64_t wanted_tasks = 128;
+/// Few groups are cut into parts, to make a task for each thread that could help, within these.
+constexpr double fewest_tasks = 32;
+constexpr double most_tasks = 128;
 /// Shorter runs do not fill the vectors of a horizontal reduction.
 constexpr std::int64_t shortest_horizontal_run = 8;
 /// Rows this wide repay a call each, so they are read where they lie.
@@ -183,14 +184,16 @@ class ReduceKernel final : public Kernel {
   }
 
   void divide_work() {
-    // One thread combines the parts, so it must not get more terms than each part has.
-    const std::int64_t most_parts = std::llround(std::sqrt(reduced_.size()) / 2);
+    const double nanoseconds = (0.15 + (program_ ? program_->nanoseconds_per_element() : 0)) *
+                               static_cast<double>(kept_.size() * reduced_.size());
+    const std::int64_t tasks = std::llround(
+        std::clamp(nanoseconds / least_nanoseconds_per_thread, fewest_tasks, most_tasks));
+    // One thread combines the parts of all the groups, which must take less time than a part does.
+    const std::int64_t most_parts = std::llround(std::sqrt(reduced_.size() / groups_) / 2);
     parts_ = std::clamp<std::int64_t>(
         std::min(tiles_ / (program_ ? program_part_tiles : leaf_tiles), most_parts), 1,
-        divide_up(wanted_tasks, groups_));
-    const double nanoseconds = 0.15 + (program_ ? program_->nanoseconds_per_element() : 0);
-    team_ =
-        Team(groups_ * parts_, nanoseconds * static_cast<double>(kept_.size() * reduced_.size()));
+        divide_up(tasks, groups_));
+    team_ = Team(groups_ * parts_, nanoseconds);
     if (program_) team_.reserve(program_->scratch_bytes());  // At the start of the scratch.
     group_bytes_ = whole_cache_lines(width_ * size_);
     buffer_ = team_.reserve(input_.buffer_bytes({depth_, width_}));
