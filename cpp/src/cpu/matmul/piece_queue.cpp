@@ -69,7 +69,7 @@ void PieceQueue::join_row_blocks() {
   for (; cells_left_.size() >= width; cells_left_.begin += width) {
     const std::int64_t row_block = cells_left_.begin / width;
     const Range joined = {rows_.begin, grid_->rows_of(row_block).end};
-    if (joined.size() > shared_.most_piece_rows ||
+    if (joined.size() > shared_.most_joined_rows ||
         shared_.packing.left(next_product_ - 1, row_block) != nullptr) {
       return;
     }

@@ -22,7 +22,7 @@ struct SharedProducts {
   std::span<const double> cuts;
   double cost;
   double largest_whole_block;  ///< By cost.
-  std::int64_t most_piece_rows;
+  std::int64_t most_joined_rows;
 };
 
 /// Goes through a task's products, their row blocks, and the pieces of those. It claims the next

@@ -178,7 +178,8 @@ void Scheduler::choose_gemm(Product largest, std::int64_t typical_rows, bool is_
   const bool is_plain =
       !sums_in_float(result) || (largest.is_all_float32() && largest.volume() <= tiny_volume);
   largest = resized(largest, Grid(largest, units_).largest_piece());
-  most_piece_rows_ = largest.rows;
+  // Longer pieces would save little, and their threads would claim the next task too early.
+  most_joined_rows_ = std::min(largest.rows, 2 * rows_that_repay_packing - 1);
   gemm_ = is_plain             ? make_plain_gemm(result)
           : calls_blas         ? make_blas_gemm(system_sgemm(), largest)
           : is_narrow(largest) ? make_narrow_gemm(largest)
@@ -245,7 +246,7 @@ void Scheduler::run(const ProductList& products, std::byte* workspace) const {
   const SharedPacking packing(products, units_, *gemm_, shared_size_, threads_, workspace);
   const auto cost = static_cast<double>(products.cost_before(products.size()));
   const SharedProducts shared = {
-      products, units_, *gemm_, packing, cuts_, cost, cost / (2 * threads_), most_piece_rows_};
+      products, units_, *gemm_, packing, cuts_, cost, cost / (2 * threads_), most_joined_rows_};
   parallel_claims(std::ssize(cuts_) - 1, threads_, [&](TaskQueue& tasks, int thread) {
     std::byte* scratch = workspace + shared_size_.bytes() +
                          static_cast<std::size_t>(thread) * gemm_->scratch_bytes();

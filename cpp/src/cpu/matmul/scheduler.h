@@ -32,7 +32,7 @@ class Scheduler {
   void shorten_row_blocks(const Product& typical, std::int64_t count, bool is_single, int threads);
   void share_left(const Product& typical, std::int64_t count);
 
-  std::int64_t most_piece_rows_ = 0;
+  std::int64_t most_joined_rows_ = 0;
   GridUnits units_;
   std::unique_ptr<Gemm> gemm_;
   int threads_;
