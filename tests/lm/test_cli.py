@@ -29,7 +29,7 @@ def output_of(line):
 
 
 def validation_losses(output):
-    return [float(loss) for loss in re.findall(r"validation loss (\S+)", output)]
+    return [float(loss) for loss in re.findall(r"validation loss (\d\S*|nan|inf)", output)]
 
 
 def test_training_from_scratch_learns_and_can_be_repeated():

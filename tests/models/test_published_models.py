@@ -63,7 +63,8 @@ def test_granite_learns_an_adapter_that_generate_uses(tmp_path, capsys):
     out = str(tmp_path / "adapter")
     flags = ["--data", str(tmp_path / "data.jsonl"), "--steps", "24", "--learning-rate", "2e-3"]
     assert main(["train", "--model", require(GRANITE), "--out", out, *flags]) == 0
-    first, *_, last = map(float, re.findall(r"validation loss (\S+)", capsys.readouterr().out))
+    losses = re.findall(r"validation loss (\d\S*|nan|inf)", capsys.readouterr().out)
+    first, *_, last = map(float, losses)
     assert last < first / 2
 
     flags = ["--adapter", out, "--prompt", "What is a boat?", "--max-tokens", "12"]
