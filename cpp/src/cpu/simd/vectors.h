@@ -70,9 +70,18 @@ inline Floats fma(Floats a, Floats b, Floats c) {
 #endif
 }
 
-/// These give `b` if either is NaN.
+// These give `b` if either is NaN. GCC makes a comparison and a blend of the plain form, if an
+// operand is constant.
+#if defined(__AVX512F__)
+inline Floats min(Floats a, Floats b) { return _mm512_maskz_min_ps(0xffff, a, b); }
+inline Floats max(Floats a, Floats b) { return _mm512_maskz_max_ps(0xffff, a, b); }
+#elif defined(__AVX2__)
+inline Floats min(Floats a, Floats b) { return _mm256_min_ps(a, b); }
+inline Floats max(Floats a, Floats b) { return _mm256_max_ps(a, b); }
+#else
 inline Floats min(Floats a, Floats b) { return a < b ? a : b; }
 inline Floats max(Floats a, Floats b) { return a > b ? a : b; }
+#endif
 
 inline Floats abs(Floats x) { return bit_cast<Floats>(bit_cast<Words>(x) & 0x7fffffffU); }
 
