@@ -5,6 +5,7 @@
 // merged afterwards, as in flash decoding. The parts depend on the shapes alone, and so do the bits
 // of the results.
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <limits>
 
@@ -208,13 +209,13 @@ class AttentionKernel final : public TiledAttentionKernel {
 
   void finish(const KernelArguments& arguments, const QueryBlock& block,
               const OnlineSoftmax& softmax) const {
-    const PaddedRows sums = softmax.sums;
+    std::array<float, tile_side> reciprocals;
     for (std::int64_t row = 0; row < block.rows(); ++row) {
       const float total = softmax.totals[row];
-      routines_.scale(sums.data + row * sums.stride, values_.width(), total == 0 ? 0 : 1 / total);
+      reciprocals[row] = total == 0 ? 0 : 1 / total;
       softmax.largest[row] += std::log(total);
     }
-    results_.write(arguments.outputs[0], block, sums);
+    results_.write(arguments.outputs[0], block, softmax.sums, reciprocals.data());
     logsumexps_.write(arguments.outputs[1], block, {softmax.largest, 1});
   }
 

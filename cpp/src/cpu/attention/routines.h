@@ -51,7 +51,8 @@ struct AttentionRoutines {
   using Read = void (*)(PaddedRows rows, const std::byte* source, Pitch pitch, Tile tile,
                         float factor);
   /// The columns of the destination must be adjacent.
-  using Write = void (*)(std::byte* destination, Pitch pitch, PaddedRows rows, Tile tile);
+  using Write = void (*)(std::byte* destination, Pitch pitch, PaddedRows rows, Tile tile,
+                         const float* factors);
 
   std::int64_t lanes;
   Read (*reader)(Dtype dtype);

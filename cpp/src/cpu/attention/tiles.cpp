@@ -142,11 +142,13 @@ Matrix HeadArray::matrix(const std::byte* data, const QueryBlock& block,
           {pitch_.column / size, nullptr}};
 }
 
-void HeadArray::write(std::byte* data, const QueryBlock& block, PaddedRows rows) const {
+void HeadArray::write(std::byte* data, const QueryBlock& block, PaddedRows rows,
+                      const float* factors) const {
   for (std::int64_t head = 0; head < block.heads; ++head) {
     write_(data + offset(block.batch, block.first_head + head, block.first_query), pitch_,
            {rows.data + head * block.queries * rows.stride, rows.stride},
-           {block.queries, features_});
+           {block.queries, features_},
+           factors != nullptr ? factors + head * block.queries : nullptr);
   }
 }
 

@@ -74,7 +74,9 @@ class HeadArray {
   /// Those rows as they are stored.
   Matrix matrix(const std::byte* data, const QueryBlock& block, std::int64_t first_key) const;
 
-  void write(std::byte* data, const QueryBlock& block, PaddedRows rows) const;
+  /// Writes each row times its factor, if there are any.
+  void write(std::byte* data, const QueryBlock& block, PaddedRows rows,
+             const float* factors = nullptr) const;
 
  private:
   std::int64_t offset(std::int64_t batch, std::int64_t head, std::int64_t position) const {

@@ -67,13 +67,23 @@ template <int Distance = 1>
   }
 }
 
+constexpr int most_scored_queries = 3;
+constexpr int keys_for(int queries) { return queries == 1 ? lanes : 4; }
+
+/// How many tiles `score_keys` takes.
+constexpr std::int64_t count_tiles(std::int64_t queries) {
+  const auto rest = static_cast<int>(queries % most_scored_queries);
+  return queries / most_scored_queries * lanes / keys_for(most_scored_queries) +
+         (rest > 0 ? lanes / keys_for(rest) : 0);
+}
+
 /// The scores of `lanes` keys, from `query` on. Each height of tile takes the queries that it can,
 /// and leaves the rest to a lower one.
 template <int Queries, class Element>
 [[gnu::always_inline]] inline void score_keys(const AttentionGemv& product,
                                               Rows<const Element> keys, float* scores,
                                               std::int64_t query, StretchPrefetcher& prefetcher) {
-  constexpr int key_count = Queries == 1 ? lanes : 4;
+  constexpr int key_count = keys_for(Queries);
   const PaddedRows queries = product.features_of_queries;
   const std::int64_t features = product.features;
   for (; query + Queries <= product.queries; query += Queries) {
@@ -81,8 +91,8 @@ template <int Queries, class Element>
 #pragma GCC unroll 4
     for (int first = 0; first < lanes; first += key_count) {
       Floats sums[Queries][key_count] = {};
+      prefetcher.run_step();
       for (std::int64_t feature = 0; feature < features; feature += lanes) {
-        prefetcher.run_step();
         Floats parts[Queries];
 #pragma GCC unroll 4
         for (int row = 0; row < Queries; ++row) {
@@ -118,10 +128,9 @@ template <int Queries, class Element>
 void compute_scores(const AttentionGemv& product) {
   visit_rows(product.stored, [&](auto keys) {
     const std::int64_t vectors = (product.keys + lanes - 1) / lanes;
-    StretchPrefetcher prefetcher(product.next,
-                                 vectors * product.queries * product.features / lanes);
+    StretchPrefetcher prefetcher(product.next, vectors * count_tiles(product.queries));
     for (std::int64_t key = 0; key < product.keys; key += lanes, keys.data += lanes * keys.stride) {
-      score_keys<3>(product, keys, product.scores + key, 0, prefetcher);
+      score_keys<most_scored_queries>(product, keys, product.scores + key, 0, prefetcher);
     }
   });
 }

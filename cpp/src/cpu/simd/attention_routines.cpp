@@ -51,16 +51,17 @@ void read(PaddedRows rows, const std::byte* source, Pitch pitch, Tile tile, floa
 }
 
 template <class Element>
-void write(std::byte* destination, Pitch pitch, PaddedRows rows, Tile tile) {
+void write(std::byte* destination, Pitch pitch, PaddedRows rows, Tile tile, const float* factors) {
   for (std::int64_t row = 0; row < tile.rows; ++row) {
+    const float factor = factors != nullptr ? factors[row] : 1;
     auto* elements = reinterpret_cast<Element*>(destination + row * pitch.row);
     const float* floats = rows.data + row * rows.stride;
     std::int64_t column = 0;
     for (; column + lanes <= tile.columns; column += lanes) {
-      store(elements + column, load(floats + column));
+      store(elements + column, load(floats + column) * factor);
     }
     if (const std::int64_t rest = tile.columns - column; rest > 0) {
-      store_first(elements + column, load_first(floats + column, rest), rest);
+      store_first(elements + column, load_first(floats + column, rest) * factor, rest);
     }
   }
 }
@@ -194,6 +195,8 @@ void softmax_columns(float* scores, Tile tile, const OnlineSoftmax& softmax) {
     }
     const Floats rescale = flushed_exp(before - shift);
     store(softmax.totals + query, fma(load(softmax.totals + query), rescale, total));
+    // Sums that have no key yet are zero, and later tiles seldom have a new largest score.
+    if (!any_lane((before != -infinity) & (rescale != 1.0F))) continue;
     float* sums = softmax.sums.data + query;
     for (std::int64_t left = softmax.features; left > 0; --left, sums += tile_side) {
       store(sums, load(sums) * rescale);

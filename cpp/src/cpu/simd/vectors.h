@@ -319,7 +319,9 @@ inline void store_flags(void* destination, Ints mask) {
 }
 
 inline bool any_lane(Ints mask) {
-#if defined(__AVX2__) && !defined(__AVX512F__)
+#if defined(__AVX512F__)
+  return _mm512_movepi32_mask(bit_cast<__m512i>(mask)) != 0;
+#elif defined(__AVX2__)
   return _mm256_movemask_ps(bit_cast<__m256>(mask)) != 0;
 #else
   std::int32_t any = 0;
