@@ -55,15 +55,18 @@ inline constexpr float ln2 = 0.693147181F;
 inline constexpr float ln2_high = 0.693359375F;
 inline constexpr float ln2_low = -2.1219444e-4F;
 
-/// exp(x) = 2^exponent (1 + fraction)
+inline constexpr int exponent_bias = 127;
+
+/// exp(x) = 2^(exponent - bias) (1 + fraction)
 struct Exponential {
   Words exponent;  ///< Right in its low 22 bits.
   Floats fraction;
 };
 
+template <int Bias = exponent_bias>
 [[gnu::always_inline]] inline Exponential split_exponential(Floats x) {
-  const Floats shifted = fma(x, broadcast(1.44269504F), broadcast(rounding_shift));
-  const Floats whole = shifted - rounding_shift;
+  const Floats shifted = fma(x, broadcast(1.44269504F), broadcast(rounding_shift + Bias));
+  const Floats whole = shifted - (rounding_shift + Bias);
   const Floats rest = fma(whole, broadcast(-ln2_low), fma(whole, broadcast(-ln2_high), x));
   // (expm1(r) - r) / r^2 for |r| <= ln(2) / 2
   const Floats curve =
@@ -71,12 +74,15 @@ struct Exponential {
   return {bit_cast<Words>(shifted), fma(rest * rest, curve, rest)};
 }
 
-inline Floats power_of_two(Words exponent) { return bit_cast<Floats>((exponent + 127U) << 23); }
+inline Floats power_of_two(Words biased_exponent) {
+  return bit_cast<Floats>(biased_exponent << 23);
+}
 
 [[gnu::always_inline]] inline Floats exp(Floats x) {
   // Results that underflow are slow to compute on some processors, and masked logits are common.
   const Ints vanishes = x < -104.0F;
-  const auto [exponent, fraction] = split_exponential(vanishes ? Floats{} : min(broadcast(89), x));
+  const auto [exponent, fraction] =
+      split_exponential<2 * exponent_bias>(vanishes ? Floats{} : min(broadcast(89), x));
   // Scaling in two halves reaches both the subnormal numbers and infinity.
   const Words half = exponent >> 1;
   const Floats scale = power_of_two(half);

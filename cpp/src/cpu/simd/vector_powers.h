@@ -43,8 +43,9 @@ namespace plait::cpu::PLAIT_SIMD_NAMESPACE {
   for (int power = 8; power > 0; --power) series = series * rest + (coefficient *= power);
   const auto doublings = bit_cast<Words>(shifted);
   const Words half = doublings >> 1;
-  const Floats result =
-      __builtin_convertvector(series, Floats) * power_of_two(half) * power_of_two(doublings - half);
+  const Floats result = __builtin_convertvector(series, Floats) *
+                        power_of_two(half + exponent_bias) *
+                        power_of_two(doublings - half + exponent_bias);
   return rough < -104.0F ? Floats{} : (rough > 89.0F ? broadcast(infinity) : result);
 }
 
@@ -65,7 +66,7 @@ namespace plait::cpu::PLAIT_SIMD_NAMESPACE {
 
 /// exp(x) / 2 for x >= 0, which is finite for a little longer than exp(x).
 [[gnu::always_inline]] inline Floats half_exp(Floats x) {
-  const auto [exponent, fraction] = split_exponential(min(broadcast(90), x));
+  const auto [exponent, fraction] = split_exponential<2 * exponent_bias>(min(broadcast(90), x));
   const Words half = exponent >> 1;
   const Floats scale = power_of_two(half);
   return fma(fraction, scale, scale) * power_of_two(exponent - half - 1U);
