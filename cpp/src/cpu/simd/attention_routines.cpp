@@ -205,6 +205,7 @@ void softmax_columns(float* scores, Tile tile, const OnlineSoftmax& softmax) {
 }
 
 void softmax_rows(float* scores, Tile tile, const OnlineSoftmax& softmax) {
+  const std::int64_t features = softmax.features;
   for (std::int64_t query = 0; query < tile.rows; ++query) {
     float* const row = scores + query * tile_side;
     const Floats before = broadcast(softmax.largest[query]);
@@ -223,7 +224,7 @@ void softmax_rows(float* scores, Tile tile, const OnlineSoftmax& softmax) {
     const Floats rescale = flushed_exp(before - shift);
     softmax.totals[query] = softmax.totals[query] * rescale[0] + sum_lanes(total);
     float* const sums = softmax.sums.data + query * softmax.sums.stride;
-    for (std::int64_t feature = 0; feature < softmax.features; feature += lanes) {
+    for (std::int64_t feature = 0; feature < features; feature += lanes) {
       store(sums + feature, load(sums + feature) * rescale);
     }
   }

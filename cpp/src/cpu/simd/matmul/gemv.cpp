@@ -43,7 +43,13 @@ template <int Rows, class Element>
     for (int part = 0; part < cache_line_elements; part += lanes) add(step + part, read_whole);
   }
   for (; step + lanes <= depth; step += lanes) add(step, read_whole);
-  if (step < depth) add(step, [&](const auto* source) { return load_edge(source, depth - step); });
+  if (step < depth && step > 0 && !has_partial_loads<Element>) {
+    // The last vector overlaps the one before it.
+    const Ints is_new = lane_indices() >= static_cast<int>(step + lanes - depth);
+    add(depth - lanes, [&](const auto* source) { return is_new ? load(source) : Floats{}; });
+  } else if (step < depth) {
+    add(step, [&](const auto* source) { return load_edge(source, depth - step); });
+  }
 #pragma GCC unroll 4
   for (int row = 0; row < Rows; ++row) {
     write_lane_sums(sums[row], product.columns - first_column, product.accumulates,
@@ -127,9 +133,12 @@ void add_rows(const GemvProduct& product, const Matrix& right, std::int64_t firs
 
 template <int Rows, class Element>
 void multiply_by_rows(const GemvProduct& product, const Matrix& right) {
+  // A store may alias the product, whose members would then be loaded again after each one.
+  const SumRows sums = product.sums;
+  const std::int64_t columns = product.columns;
   for (int row = 0; row < Rows && !product.accumulates; ++row) {
-    for (std::int64_t column = 0; column < product.columns; column += lanes) {
-      store(product.sums.data + row * product.sums.stride + column, Floats{});
+    for (std::int64_t column = 0; column < columns; column += lanes) {
+      store(sums.data + row * sums.stride + column, Floats{});
     }
   }
   constexpr int together = 4;
