@@ -239,14 +239,14 @@ TEST_CASE("Every microkernel is right for quantized weights") {
 TEST_CASE("The bits of a quantized product do not depend on the number of threads") {
   for_each_microkernel([](const std::string& name) {
     const Dtype dtype = multiplies_integers(name) ? Dtype::Float32 : Dtype::BFloat16;
-    Operand x = normal_values({1, 100, 128}, Order::RowMajor, dtype);
+    Operand x = normal_values({1, 160, 256}, Order::RowMajor, dtype);
     // On 64 threads, these make too few cells, so they are packed once and shared.
-    Packed weights({1, 200, 128}, {4, 64}, Dtype::BFloat16);
+    Packed weights({1, 200, 256}, {4, 64}, Dtype::BFloat16);
     const auto product = [&] {
       return run_on(QuantizedMM{weights.format, true}, weights.after({&x}), {},
-                    {{1, 100, 200}, dtype});
+                    {{1, 160, 200}, dtype});
     };
-    CHECK(check_thread_counts(product) > 3);
+    CHECK(check_thread_counts(product) > 8);
     CHECK(latest_estimate.microkernel == name);
   });
 }

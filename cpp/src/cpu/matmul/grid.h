@@ -34,9 +34,8 @@ class Grid {
   std::int64_t cells() const { return row_blocks_ * column_units_; }
 
   Range rows_of(std::int64_t row_block) const {
-    const Range units = Range{0, row_units_}.part(row_block, row_blocks_);
-    return {units.begin * units_.rows,
-            units.end == row_units_ ? size_.rows : units.end * units_.rows};
+    return {first_row_of(row_block),
+            row_block + 1 == row_blocks_ ? size_.rows : first_row_of(row_block + 1)};
   }
   Range columns_of(Range units) const {
     return {units.begin * units_.columns,
@@ -53,6 +52,13 @@ class Grid {
   }
 
  private:
+  /// The unit that is nearest to an even cut, and leaves one for each later block.
+  std::int64_t first_row_of(std::int64_t row_block) const {
+    const std::int64_t even = size_.rows * row_block / row_blocks_;
+    const std::int64_t nearest = (even + units_.rows / 2) / units_.rows;
+    return std::min(nearest, row_units_ - (row_blocks_ - row_block)) * units_.rows;
+  }
+
   Extents size_;
   GridUnits units_;
   std::int64_t row_units_;

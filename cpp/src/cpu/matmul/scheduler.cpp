@@ -34,6 +34,10 @@ constexpr std::int64_t rows_lost_to_sharing = 64;
 constexpr int most_threads_that_repack = 4;
 constexpr std::int64_t most_narrow_units = 3;
 
+/// A thread that packs the right operand again, and takes an uneven share of the rows, loses the
+/// time of this many.
+constexpr std::int64_t rows_lost_to_repacking = 7;
+
 /// With this many rows, packing the right operand takes under a tenth of a row block's time.
 constexpr std::int64_t rows_that_repay_packing = 128;
 
@@ -44,6 +48,9 @@ constexpr std::int64_t tiny_volume = 64;
 constexpr std::int64_t most_rows_cut_as_gemv = 32;
 
 constexpr double shortest_task_nanoseconds = 10000;
+
+/// In less time than this, the threads hardly drift apart, and so need few tasks.
+constexpr double brief_nanoseconds_per_thread = 8 * shortest_task_nanoseconds;
 
 /// If the cuts matter to the result, they are those for this many threads, however many there are.
 constexpr int nominal_threads = 4;
@@ -81,24 +88,14 @@ Product first_row_block(const Product& product, const Grid& grid) {
                  {divide_up(product.rows, grid.row_blocks()), product.columns, product.depth});
 }
 
-std::vector<double> guided_cuts(int threads, double nanoseconds) {
-  std::vector<double> cuts = {0};
-  const double shortest = std::max(shortest_task_nanoseconds / nanoseconds, 1.0 / (32 * threads));
-  while (threads > 1 && 1 - cuts.back() >= 2 * shortest) {
-    cuts.push_back(cuts.back() + std::max((1 - cuts.back()) / (2 * threads), shortest));
-  }
-  cuts.push_back(1);
-  return cuts;
-}
-
-/// A GEMV is brief, and each task starts a new stream from memory. So it is cut into few rounds of
-/// an equal task for each thread, and each round takes three quarters of what is left.
-std::vector<double> gemv_cuts(int threads, double nanoseconds) {
+/// Cuts the work into rounds of an equal task for each thread, as in the schedule called factoring.
+/// Each round leaves `share_left` of the rest to the next, while that is worth a round.
+std::vector<double> cut_into_rounds(int threads, double nanoseconds, double share_left) {
   const double shortest_round =
       std::max(threads * shortest_task_nanoseconds / nanoseconds, 1.0 / 32);
   std::vector<double> cuts = {0};
   for (double left = 1; left > 0;) {
-    const double later = threads > 1 && left / 4 >= shortest_round ? left / 4 : 0;
+    const double later = threads > 1 && left * share_left >= shortest_round ? left * share_left : 0;
     for (int tasks = threads - 1; tasks >= 0; --tasks) {
       cuts.push_back(1 - later - (left - later) * tasks / threads);
     }
@@ -130,6 +127,17 @@ bool takes_widest_cells(const Extents& typical, GridUnits units, int threads) {
                                   : grid.cells() >= cells_per_thread * threads;
 }
 
+/// A few units of columns seldom divide evenly among the threads, which may then finish sooner if
+/// each takes whole rows.
+bool is_better_cut_by_rows(const Extents& size, GridUnits units, int threads) {
+  if (size.columns > units.piece_columns()) return false;
+  const std::int64_t count = Grid(size, units).column_units();
+  const std::int64_t widest_share =
+      std::max(divide_up(count, threads) * units.columns,
+               size.columns - (count - count / threads) * units.columns);
+  return (size.rows / threads + rows_lost_to_repacking) * size.columns < size.rows * widest_share;
+}
+
 }  // namespace
 
 Scheduler::Scheduler(const Product& largest, const Extents& typical_size, std::int64_t count,
@@ -140,8 +148,9 @@ Scheduler::Scheduler(const Product& largest, const Extents& typical_size, std::i
   choose_gemm(largest, typical.rows, is_single);
   const int cut_for = gemm_->depends_on_cuts() ? nominal_threads : threads_;
   const bool is_even_gemv = is_gemv(typical) && largest.rows <= most_rows_cut_as_gemv;
-  cuts_ = !gemm_->depends_on_cuts() && is_even_gemv ? gemv_cuts(threads_, nanoseconds)
-                                                    : guided_cuts(cut_for, nanoseconds);
+  const bool is_brief = nanoseconds < cut_for * brief_nanoseconds_per_thread;
+  // A GEMV takes fewer rounds too, since each of its tasks starts a new stream from memory.
+  cuts_ = cut_into_rounds(cut_for, nanoseconds, is_brief || is_even_gemv ? 0.25 : 0.5);
   if (cuts_.size() > 2) shorten_row_blocks(typical, count, is_single, cut_for);
   share_left(typical, count);
 
@@ -197,17 +206,20 @@ void Scheduler::shorten_row_blocks(const Product& typical, std::int64_t count, b
   // Without more cells, a thread would wait for half a cell at the end.
   const std::int64_t rows_lost_to_waiting = typical.rows * threads / (2 * grid.cells());
   const bool repays_sharing = grid.cells() < threads || rows_lost_to_waiting > rows_lost_to_sharing;
-  if (is_single && repays_sharing && threads <= most_threads_that_repack &&
-      grid.column_units() <= most_narrow_units) {
+  const bool is_narrow = repays_sharing && grid.column_units() <= most_narrow_units;
+  if (is_single && threads <= most_threads_that_repack &&
+      (is_narrow || is_better_cut_by_rows(typical, units_, threads))) {
+    if (typical.columns <= units_.piece_columns()) units_.columns *= grid.column_units();
     const std::int64_t blocks_each = typical.rows / (threads * rows_that_repay_packing);
-    wanted_cells = grid.column_units() * threads *
+    wanted_cells = Grid(typical, units_).column_units() * threads *
                    std::clamp<std::int64_t>(blocks_each, 1, 4 * cells_per_thread);
   } else if (is_single && right_bytes <= threads * shared_bytes_per_thread && repays_sharing) {
     shared_size_.right_bytes = right_bytes;
   } else if (right_bytes > 0) {
     wanted_cells = threads;
   }
-  const std::int64_t row_blocks = divide_up(wanted_cells, count * grid.column_units());
+  const std::int64_t row_blocks =
+      divide_up(wanted_cells, count * Grid(typical, units_).column_units());
   const std::int64_t units_each = divide_up(typical.rows / units_.rows, row_blocks);
   units_.block_rows = std::min(units_.block_rows, units_each * units_.rows);
 }
