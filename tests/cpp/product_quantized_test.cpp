@@ -251,6 +251,20 @@ TEST_CASE("The bits of a quantized product do not depend on the number of thread
   });
 }
 
+TEST_CASE("Threads that share quantized weights cut no group of columns in two") {
+  for (const QuantizedFormat& format : all_formats()) {
+    for (const Dtype dtype : {Dtype::Float32, Dtype::BFloat16}) {
+      INFO(format.bits, " bits in groups of ", format.group_size);
+      Operand x = normal_values({1, 150, 70}, Order::RowMajor, dtype);
+      Packed weights({1, 70, 384}, format, Dtype::BFloat16);
+      const auto product = [&] {
+        return run_on(QuantizedMM{format, false}, weights.after({&x}), {}, {{1, 150, 384}, dtype});
+      };
+      CHECK(check_thread_counts(product) > 4);
+    }
+  }
+}
+
 TEST_CASE("A quantized product is right across the edges of its blocks") {
   for (const QuantizedFormat format :
        {QuantizedFormat{2, 32}, {3, 128}, {4, 64}, {5, 32}, {6, 64}, {8, 128}, mxfp4}) {

@@ -256,9 +256,7 @@ class BlockedGemm final : public Gemm {
   }
 
   std::int64_t column_unit(const Product& product) const {
-    const auto& groups = product.groups;
-    const std::int64_t group = groups && !groups->run_down_columns ? groups->format.group_size : 1;
-    return std::max(group, kernel_.right->line_unit());
+    return product.column_unit(kernel_.right->line_unit());
   }
 
   BlockedOperand shared_blocks(const Product& product, Side side) const {

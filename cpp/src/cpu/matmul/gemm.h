@@ -59,7 +59,8 @@ class Gemm {
   virtual std::int64_t packed_bytes(const Product& /*product*/, Side /*side*/) const { return 0; }
   /// What a piece copies of a left operand that needs no packing, for the cache's sake.
   virtual std::int64_t copied_bytes(const Product& /*piece*/) const { return 0; }
-  /// Packs some lines of such an operand. They start at a multiple of `lines_packed_together`.
+  /// Packs some lines of such an operand. They start at a multiple of `lines_packed_together`, and
+  /// where a quantized group does.
   virtual void pack(const Product& /*product*/, Side /*side*/, Range /*lines*/,
                     std::byte* /*shared*/) const {}
 

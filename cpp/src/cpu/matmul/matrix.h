@@ -119,6 +119,12 @@ struct Product : Extents {
     return groups ? groups->words_from(right, step, column) : right.from(step, column);
   }
 
+  /// `unit`, or more if a cut at a multiple of it would divide a group of quantized columns.
+  std::int64_t column_unit(std::int64_t unit) const {
+    const bool has_column_groups = groups && !groups->run_down_columns;
+    return has_column_groups && groups->format.group_size > unit ? groups->format.group_size : unit;
+  }
+
   bool is_all_float32() const {
     return left.dtype == Dtype::Float32 && right.dtype == Dtype::Float32 &&
            result.dtype == Dtype::Float32;

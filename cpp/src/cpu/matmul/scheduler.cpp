@@ -167,13 +167,11 @@ Scheduler::Scheduler(const Product& largest, const Extents& typical_size, std::i
 
 void Scheduler::choose_gemm(Product largest, std::int64_t typical_rows, bool is_single) {
   const Microkernel& kernel = microkernel_for(largest);
-  const auto& groups = largest.groups;
-  const std::int64_t group = groups && !groups->run_down_columns ? groups->format.group_size : 1;
   const Blocking& blocking = kernel.blocking;
   const bool is_tall = typical_rows >= 2 * blocking.tall_block_rows;
   const bool streams_columns = is_gemv(largest) && largest.is_right_along_depth();
   units_ = {blocking.row_unit, is_tall ? blocking.tall_block_rows : blocking.block_rows,
-            std::max(group, streams_columns ? gemv_column_unit : gemm_column_unit)};
+            largest.column_unit(streams_columns ? gemv_column_unit : gemm_column_unit)};
   const bool calls_blas = suits_system_sgemm(largest);
   const GridUnits widest = {
       units_.rows, units_.block_rows,

@@ -19,6 +19,11 @@ Product row_block_of(const Product& product, const GridUnits& units, std::int64_
   return part_of(product, Grid(product, units).rows_of(row_block), {0, product.columns});
 }
 
+/// How many lines one task packs.
+std::int64_t chunk_lines(const Product& product, Side side) {
+  return side == Side::Left ? lines_packed_together : product.column_unit(lines_packed_together);
+}
+
 }  // namespace
 
 std::int64_t SharedPackingSize::bytes() const {
@@ -34,15 +39,18 @@ SharedPacking::SharedPacking(const ProductList& products, const GridUnits& units
   choose_row_blocks(products, units, gemm, size, memory + size.right_bytes);
 
   const auto pack = [&](const Product& product, Side side, std::int64_t chunk, std::byte* data) {
-    const std::int64_t first = chunk * lines_packed_together;
-    const std::int64_t end = std::min(first + lines_packed_together,
-                                      side == Side::Left ? product.rows : product.columns);
+    const std::int64_t lines = chunk_lines(product, side);
+    const std::int64_t first = chunk * lines;
+    const std::int64_t end =
+        std::min(first + lines, side == Side::Left ? product.rows : product.columns);
     if (first < end) gemm.pack(product, side, {first, end}, data);
   };
   const std::int64_t chunks_per_block =
       divide_up(units.block_rows + units.rows, lines_packed_together);
   const std::int64_t right_chunks =
-      right_ != nullptr ? divide_up(products.at(0).columns, lines_packed_together) : 0;
+      right_ != nullptr
+          ? divide_up(products.at(0).columns, chunk_lines(products.at(0), Side::Right))
+          : 0;
   parallel_for(right_chunks + count_ * chunks_per_block, threads,
                [&](std::int64_t task, int /*thread*/) {
                  if (task < right_chunks) return pack(products.at(0), Side::Right, task, right_);
