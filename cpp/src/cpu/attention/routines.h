@@ -50,7 +50,8 @@ struct AttentionRoutines {
   /// Multiplies by `factor`, and pads the rows with zeros. Booleans become biases: 0 or -infinity.
   using Read = void (*)(PaddedRows rows, const std::byte* source, Pitch pitch, Tile tile,
                         float factor);
-  /// The columns of the destination must be adjacent.
+  /// The columns of the destination must be adjacent. Each row is multiplied by its factor, unless
+  /// `factors` is null.
   using Write = void (*)(std::byte* destination, Pitch pitch, PaddedRows rows, Tile tile,
                          const float* factors);
 

@@ -34,9 +34,8 @@ constexpr std::int64_t rows_lost_to_sharing = 64;
 constexpr int most_threads_that_repack = 4;
 constexpr std::int64_t most_narrow_units = 3;
 
-/// A thread that packs the right operand again, and takes an uneven share of the rows, loses the
-/// time of this many.
-constexpr std::int64_t rows_lost_to_repacking = 7;
+/// Packing the right operand once more takes about as long as this many rows.
+constexpr std::int64_t rows_lost_to_repacking = 4;
 
 /// With this many rows, packing the right operand takes under a tenth of a row block's time.
 constexpr std::int64_t rows_that_repay_packing = 128;
@@ -52,7 +51,8 @@ constexpr double shortest_task_nanoseconds = 10000;
 /// In less time than this, the threads hardly drift apart, and so need few tasks.
 constexpr double brief_nanoseconds_per_thread = 8 * shortest_task_nanoseconds;
 
-/// If the cuts matter to the result, they are those for this many threads, however many there are.
+/// If the cuts matter to the result, they are those for up to this many threads, however many there
+/// are.
 constexpr int nominal_threads = 4;
 
 void write_zeros(const Product& piece) {
@@ -130,12 +130,18 @@ bool takes_widest_cells(const Extents& typical, GridUnits units, int threads) {
 /// A few units of columns seldom divide evenly among the threads, which may then finish sooner if
 /// each takes whole rows.
 bool is_better_cut_by_rows(const Extents& size, GridUnits units, int threads) {
-  if (size.columns > units.piece_columns()) return false;
   const std::int64_t count = Grid(size, units).column_units();
+  if (count == 1 || size.columns > units.piece_columns()) return false;
   const std::int64_t widest_share =
       std::max(divide_up(count, threads) * units.columns,
                size.columns - (count - count / threads) * units.columns);
-  return (size.rows / threads + rows_lost_to_repacking) * size.columns < size.rows * widest_share;
+  units.block_rows = divide_up(size.rows / units.rows, threads) * units.rows;
+  const Grid by_rows(size, units);
+  std::int64_t tallest_share = 0;
+  for (std::int64_t block = 0; block < by_rows.row_blocks(); ++block) {
+    tallest_share = std::max(tallest_share, by_rows.rows_of(block).size());
+  }
+  return (tallest_share + rows_lost_to_repacking) * size.columns < size.rows * widest_share;
 }
 
 }  // namespace
@@ -146,7 +152,9 @@ Scheduler::Scheduler(const Product& largest, const Extents& typical_size, std::i
   const double nanoseconds = static_cast<double>(count) * nanoseconds_for(typical, largest);
   threads_ = threads_for(nanoseconds);
   choose_gemm(largest, typical.rows, is_single);
-  const int cut_for = gemm_->depends_on_cuts() ? nominal_threads : threads_;
+  const auto repaid = static_cast<int>(
+      std::clamp<double>(nanoseconds / shortest_task_nanoseconds, 1, nominal_threads));
+  const int cut_for = gemm_->depends_on_cuts() ? repaid : threads_;
   const bool is_even_gemv = is_gemv(typical) && largest.rows <= most_rows_cut_as_gemv;
   const bool is_brief = nanoseconds < cut_for * brief_nanoseconds_per_thread;
   // A GEMV takes fewer rounds too, since each of its tasks starts a new stream from memory.
@@ -204,10 +212,12 @@ void Scheduler::shorten_row_blocks(const Product& typical, std::int64_t count, b
   // Without more cells, a thread would wait for half a cell at the end.
   const std::int64_t rows_lost_to_waiting = typical.rows * threads / (2 * grid.cells());
   const bool repays_sharing = grid.cells() < threads || rows_lost_to_waiting > rows_lost_to_sharing;
-  const bool is_narrow = repays_sharing && grid.column_units() <= most_narrow_units;
+  const bool has_few_columns = repays_sharing && grid.column_units() <= most_narrow_units;
   if (is_single && threads <= most_threads_that_repack &&
-      (is_narrow || is_better_cut_by_rows(typical, units_, threads))) {
-    if (typical.columns <= units_.piece_columns()) units_.columns *= grid.column_units();
+      (has_few_columns || is_better_cut_by_rows(typical, units_, threads))) {
+    if (typical.columns <= units_.piece_columns() && typical.rows >= threads * units_.rows) {
+      units_.columns *= grid.column_units();
+    }
     const std::int64_t blocks_each = typical.rows / (threads * rows_that_repay_packing);
     wanted_cells = Grid(typical, units_).column_units() * threads *
                    std::clamp<std::int64_t>(blocks_each, 1, 4 * cells_per_thread);

@@ -15,7 +15,7 @@ namespace plait::cpu {
 
 /// The products are laid end to end by cost, and each task takes one range of that cost: many
 /// small products, or some cells of a large one's grid. So neither idle experts nor a crowded one
-/// unbalance the threads. The ranges shrink towards the end, as in guided scheduling, so that the
+/// unbalance the threads. The ranges come in rounds that shrink towards the end, so that the
 /// threads finish together.
 class Scheduler {
  public:
