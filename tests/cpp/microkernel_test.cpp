@@ -104,6 +104,22 @@ TEST_CASE("The bits of a product do not depend on the number of threads") {
   });
 }
 
+TEST_CASE("Products of any size and layout give the same bits on a few threads and on many") {
+  for_each_dense_microkernel([](Dtypes dtypes) {
+    for (int trial = 0; trial < 3; ++trial) {
+      const Size size = pick_shared_size();
+      INFO("size ", to_string({size.rows, size.depth, size.columns}));
+      Operand left = normal_values({1, size.rows, size.depth}, pick(all_orders), dtypes.left);
+      Operand right = normal_values({1, size.depth, size.columns}, pick(all_orders), dtypes.right);
+      check_thread_counts(
+          [&] {
+            return run(Matmul{}, left, right, {}, {{1, size.rows, size.columns}, dtypes.result});
+          },
+          {2, 3, 4, 7, 64});
+    }
+  });
+}
+
 TEST_CASE("A shallow product is right however wide it is, and threads share it") {
   for_each_microkernel([](const std::string& name) {
     if (multiplies_integers(name)) return;

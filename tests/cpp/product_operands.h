@@ -233,17 +233,24 @@ inline Ids pick_positions(std::int64_t count, std::int64_t extent) {
   return positions;
 }
 
+/// Large enough for many threads, and seldom in whole units of the grid.
+inline Size pick_shared_size() {
+  return {1, pick(std::array{24, 35, 95, 150, 412}), pick(std::array{9, 70, 134, 300}),
+          pick(std::array{40, 149, 303, 640})};
+}
+
 /// Checks that `product()` gives the same bytes for any number of threads, and gives the most
 /// pieces that it was cut into.
 template <class Product>
-std::int64_t check_thread_counts(const Product& product) {
+std::int64_t check_thread_counts(const Product& product,
+                                 std::initializer_list<int> counts = {2, 64}) {
   const auto with_threads = [&](int threads) {
     const AssumedThreads assumed(threads);
     return product();
   };
   Operand alone = with_threads(1);
   const std::int64_t bytes = byte_count({alone.layout.shape, alone.layout.dtype});
-  for (const int threads : {2, 64}) {
+  for (const int threads : counts) {
     CHECK(std::memcmp(with_threads(threads).data(), alone.data(), bytes) == 0);
   }
   return latest_estimate.pieces;

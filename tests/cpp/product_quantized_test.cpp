@@ -8,100 +8,10 @@
 #include <vector>
 
 #include "forced_microkernels.h"
-#include "product_operands.h"
+#include "quantized_operands.h"
 
 namespace plait::product_testing {
 namespace {
-
-constexpr std::array all_bits = {2, 3, 4, 5, 6, 8};
-constexpr std::array group_sizes = {32, 64, 128};
-constexpr std::array float_dtypes = {Dtype::Float32, Dtype::BFloat16, Dtype::Float16};
-
-Shape with_last(Shape shape, std::int64_t extent) {
-  shape.back() = extent;
-  return shape;
-}
-
-constexpr QuantizedFormat mxfp4 = {4, 32, ElementCode::E2M1, ScaleCode::E8M0};
-constexpr std::array<QuantizedFormat, 4> float_formats = {
-    {mxfp4,
-     {4, 16, ElementCode::E2M1, ScaleCode::E4M3},
-     {8, 32, ElementCode::E4M3, ScaleCode::E8M0},
-     {8, 128, ElementCode::E4M3}}};
-
-double small_float(unsigned code, int exponent_bits, int fraction_bits) {
-  const unsigned fraction = code % (1U << fraction_bits);
-  const int exponent = static_cast<int>((code >> fraction_bits) % (1U << exponent_bits));
-  const int bias = (1 << (exponent_bits - 1)) - 1;
-  const double magnitude = std::ldexp(fraction + (exponent > 0 ? 1U << fraction_bits : 0),
-                                      std::max(exponent, 1) - bias - fraction_bits);
-  return code >> (exponent_bits + fraction_bits) != 0 ? -magnitude : magnitude;
-}
-
-/// Random weights whose products with small integers are exact in float32.
-struct Packed {
-  Packed(const Shape& shape, QuantizedFormat kind, Dtype dtype,
-         const std::array<Order, 3>& orders = {})
-      : format(kind),
-        words(with_last(shape, shape.back() * kind.bits / 32), Dtype::UInt32, orders[0]),
-        scales(with_last(shape, shape.back() / kind.group_size),
-               kind.scale == ScaleCode::Float ? dtype : Dtype::UInt8, orders[1]),
-        biases(small_integers(scales.layout.shape, dtype, orders[2])) {
-    // E4M3 codes keep to exponents from 0 to 3.
-    words.fill([&] {
-      const auto bits = static_cast<std::uint32_t>(generator()());
-      return kind.element == ElementCode::E4M3 ? (bits & 0x9f9f9f9fU) + 0x38383838U : bits;
-    });
-    scales.fill([&] {
-      if (kind.scale == ScaleCode::E8M0) return pick(std::array{125.0, 127.0, 128.0});
-      if (kind.scale == ScaleCode::E4M3) return pick(std::array{48.0, 60.0, 184.0});
-      return pick(std::array{-1.0, -0.25, 0.5, 1.0});
-    });
-  }
-
-  std::vector<double> values() {
-    const auto stream = words.values<std::uint32_t>();
-    auto group_scales = scales.values();
-    for (double& scale : group_scales) {
-      if (format.scale == ScaleCode::E8M0) scale = std::exp2(scale - 127);
-      if (format.scale == ScaleCode::E4M3) scale = small_float(static_cast<unsigned>(scale), 4, 3);
-    }
-    const auto group_biases = biases.values();
-    std::vector<double> weights(stream.size() * 32 / format.bits);
-    for (std::size_t index = 0; index < weights.size(); ++index) {
-      unsigned code = 0;
-      for (int bit = 0; bit < format.bits; ++bit) {
-        const std::size_t position = index * format.bits + bit;
-        code |= (stream.data()[position / 32] >> position % 32 & 1U) << bit;
-      }
-      const std::size_t group = index / format.group_size;
-      weights[index] = format.has_biases() ? code * group_scales[group] + group_biases[group]
-                       : format.bits == 4  ? small_float(code, 2, 1) * group_scales[group]
-                                           : small_float(code, 4, 3) * group_scales[group];
-    }
-    return weights;
-  }
-
-  /// Its operands, after any others.
-  std::vector<Operand*> after(std::vector<Operand*> operands) {
-    operands.insert(operands.end(), {&words, &scales});
-    if (format.has_biases()) operands.push_back(&biases);
-    return operands;
-  }
-
-  QuantizedFormat format;
-  Operand words;
-  Operand scales;
-  Operand biases;
-};
-
-std::vector<QuantizedFormat> all_formats() {
-  std::vector<QuantizedFormat> formats(float_formats.begin(), float_formats.end());
-  for (const int bits : all_bits) {
-    for (const int group_size : group_sizes) formats.push_back({bits, group_size});
-  }
-  return formats;
-}
 
 /// Matrices (columns, depth) as (depth, columns).
 std::vector<double> transposed_matrices(const std::vector<double>& values, Size size) {
@@ -234,35 +144,6 @@ TEST_CASE("Every microkernel is right for quantized weights") {
     check_product({{1, 12, 2176, 35}, {{4, 64}, true}, Routes::None, dtype, half, dtype});
     check_product({{1, 12, 45, 288}, {mxfp4, false}, Routes::None, dtype, half, dtype});
   });
-}
-
-TEST_CASE("The bits of a quantized product do not depend on the number of threads") {
-  for_each_microkernel([](const std::string& name) {
-    const Dtype dtype = multiplies_integers(name) ? Dtype::Float32 : Dtype::BFloat16;
-    Operand x = normal_values({1, 160, 256}, Order::RowMajor, dtype);
-    // On 64 threads, these make too few cells, so they are packed once and shared.
-    Packed weights({1, 200, 256}, {4, 64}, Dtype::BFloat16);
-    const auto product = [&] {
-      return run_on(QuantizedMM{weights.format, true}, weights.after({&x}), {},
-                    {{1, 160, 200}, dtype});
-    };
-    CHECK(check_thread_counts(product) > 8);
-    CHECK(latest_estimate.microkernel == name);
-  });
-}
-
-TEST_CASE("Threads that share quantized weights cut no group of columns in two") {
-  for (const QuantizedFormat& format : all_formats()) {
-    for (const Dtype dtype : {Dtype::Float32, Dtype::BFloat16}) {
-      INFO(format.bits, " bits in groups of ", format.group_size);
-      Operand x = normal_values({1, 150, 70}, Order::RowMajor, dtype);
-      Packed weights({1, 70, 384}, format, Dtype::BFloat16);
-      const auto product = [&] {
-        return run_on(QuantizedMM{format, false}, weights.after({&x}), {}, {{1, 150, 384}, dtype});
-      };
-      CHECK(check_thread_counts(product) > 4);
-    }
-  }
 }
 
 TEST_CASE("A quantized product is right across the edges of its blocks") {
