@@ -11,6 +11,9 @@ from hypothesis import settings
 
 import plait.core as mx
 
+# Each thread has its own scratch memory, and the tests' bounds on memory are those for two.
+os.environ.setdefault("PLAIT_NUM_THREADS", "2")
+
 # The same examples on every run, and no failure because a busy machine was slow.
 settings.register_profile("plait", derandomize=True, deadline=None)
 settings.load_profile("plait")
