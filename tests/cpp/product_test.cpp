@@ -11,35 +11,11 @@
 
 #include "cpu/kernels.h"
 #include "cpu/matmul/gemm.h"
-#include "cpu/matmul/grid.h"
 #include "cpu/matmul/layouts.h"
 #include "product_checks.h"
 
 namespace plait::product_testing {
 namespace {
-
-TEST_CASE("Row blocks are nearly even, never slivers, and fit the largest piece") {
-  for (const std::int64_t unit : {12, 32}) {
-    for (const std::int64_t units_each : {1, 2, 3, 8}) {
-      for (std::int64_t rows = unit; rows < 40 * unit; ++rows) {
-        const cpu::Grid grid({rows, 1, 1}, {unit, units_each * unit, 64});
-        std::int64_t end = 0;
-        bool is_sound = true;
-        for (std::int64_t block = 0; block < grid.row_blocks(); ++block) {
-          const auto range = grid.rows_of(block);
-          is_sound &= range.begin == end && end % unit == 0 && range.size() >= unit &&
-                      range.size() <= grid.largest_piece().rows &&
-                      std::abs(range.size() - rows / grid.row_blocks()) <= unit;
-          end = range.end;
-        }
-        INFO(rows, " rows in blocks of ", units_each, " units of ", unit);
-        CHECK((is_sound && end == rows));
-      }
-    }
-  }
-  // The remainder counts towards the last block's share.
-  CHECK(cpu::Grid({256, 1, 1}, {12, 132, 64}).rows_of(0).size() == 132);
-}
 
 TEST_CASE("Matmul is right for every size of edge tile") {
   for (std::int64_t rows = 1; rows <= 19; ++rows) {

@@ -32,6 +32,8 @@ class TaskQueue {
     if (!is_shared_) next_.store(task + 1, relaxed);
     return task < count_ ? std::optional(task) : std::nullopt;
   }
+  /// It may be more than there are.
+  std::int64_t claimed() const { return next_.load(std::memory_order_relaxed); }
   void drop_unclaimed() { next_ = count_; }
 
  private:

@@ -39,7 +39,8 @@ struct Piece : Product {
 class Lookahead {
  public:
   virtual ~Lookahead() = default;
-  /// Null if there is none. No other thread can take the piece afterwards, so it pays to ask late.
+  /// Null if there is none yet. No other thread can take the piece afterwards, so it pays to ask
+  /// late.
   virtual const Piece* peek() = 0;
 };
 

@@ -25,11 +25,17 @@ std::int64_t product_at(const ProductList& products, double cost) {
 
 }  // namespace
 
-const Piece* PieceQueue::peek() {
+const Piece* PieceQueue::find_next(bool may_claim) {
   if (std::exchange(is_known_, true)) return next_;
   Piece* const slot = &slots_[next_ == slots_.data() ? 1 : 0];
   while (pieces_left_.size() <= 0) {
-    if (!start_row_block() && !start_product() && !start_task()) return next_ = nullptr;
+    if (!start_row_block() && !start_product()) {
+      if (!may_claim) {
+        is_known_ = false;
+        return nullptr;
+      }
+      if (!start_task()) return next_ = nullptr;
+    }
     if (std::exchange(is_one_piece_, false)) {
       return next_ = new (slot) Piece{product_,
                                       {shared_.packing.left(next_product_ - 1, 0), product_.rows},

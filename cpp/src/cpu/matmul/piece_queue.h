@@ -23,6 +23,7 @@ struct SharedProducts {
   double cost;
   double largest_whole_block;  ///< By cost.
   std::int64_t most_joined_rows;
+  int threads;
 };
 
 /// Goes through a task's products, their row blocks, and the pieces of those. It claims the next
@@ -32,15 +33,18 @@ class PieceQueue final : public Lookahead {
  public:
   PieceQueue(const SharedProducts& shared, TaskQueue& tasks) : shared_(shared), tasks_(tasks) {}
 
-  const Piece* peek() override;
+  /// It leaves the first round of tasks to the threads that are still starting.
+  const Piece* peek() override { return find_next(tasks_.claimed() >= shared_.threads); }
   /// Removes the next piece from the queue. It stays valid until this is called again.
   const Piece* take() {
-    const Piece* const piece = peek();
+    const Piece* const piece = find_next(/*may_claim=*/true);
     is_known_ = false;
     return piece;
   }
 
  private:
+  const Piece* find_next(bool may_claim);
+
   // Each returns whether there was one.
   bool start_row_block();
   bool start_product();
