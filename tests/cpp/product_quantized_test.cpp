@@ -186,6 +186,8 @@ double worst_error(Size size, QuantizedFormat format, Dtype scale_dtype, double 
 }
 
 TEST_CASE("A quantized product of a few rows keeps the precision of float32 at any magnitude") {
+  // The bound is close to the worst rounding, so the data must not vary with the tests before this.
+  generator().seed();
   for (const int bits : all_bits) {
     for (const double magnitude : {1e-25, 1.0, 1e25}) {
       CHECK(worst_error({1, 2, 512, 24}, {bits, 64}, Dtype::BFloat16, magnitude, 1) < 0x1p-22);
