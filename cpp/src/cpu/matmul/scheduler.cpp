@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <numeric>
 
 #include "cpu/instruction_set.h"
 #include "cpu/matmul/gemv.h"
@@ -36,6 +37,12 @@ constexpr std::int64_t most_narrow_units = 3;
 
 /// Packing the right operand once more takes about as long as this many rows.
 constexpr std::int64_t rows_lost_to_repacking = 4;
+
+/// Fewer rows are not halved just to even out the threads.
+constexpr std::int64_t fewest_rows_to_even_out = 8 * rows_lost_to_repacking;
+
+/// A thread that would pack the right operand this often is better off sharing it.
+constexpr std::int64_t packings_that_repay_sharing = 4;
 
 /// With this many rows, packing the right operand takes under a tenth of a row block's time.
 constexpr std::int64_t rows_that_repay_packing = 128;
@@ -202,7 +209,8 @@ void Scheduler::choose_gemm(Product largest, std::int64_t typical_rows, bool is_
 }
 
 /// Makes more row blocks if there are too few cells. Each packs the right operand again unless that
-/// is shared, so without sharing it makes only enough for a cell on each thread.
+/// is shared, so without sharing it makes only enough for a cell on each thread, or for equal
+/// shares among a few threads.
 void Scheduler::shorten_row_blocks(const Product& typical, std::int64_t count, bool is_single,
                                    int threads) {
   const Grid grid(typical, units_);
@@ -212,19 +220,24 @@ void Scheduler::shorten_row_blocks(const Product& typical, std::int64_t count, b
   // Without more cells, a thread would wait for half a cell at the end.
   const std::int64_t rows_lost_to_waiting = typical.rows * threads / (2 * grid.cells());
   const bool repays_sharing = grid.cells() < threads || rows_lost_to_waiting > rows_lost_to_sharing;
+  const bool can_share = is_single && right_bytes <= threads * shared_bytes_per_thread;
+  const std::int64_t blocks_each = typical.rows / (threads * rows_that_repay_packing);
   const bool has_few_columns = repays_sharing && grid.column_units() <= most_narrow_units;
-  if (is_single && threads <= most_threads_that_repack &&
+  const bool repacks_often =
+      can_share && repays_sharing && blocks_each >= packings_that_repay_sharing;
+  if (is_single && threads <= most_threads_that_repack && !repacks_often &&
       (has_few_columns || is_better_cut_by_rows(typical, units_, threads))) {
     if (typical.columns <= units_.piece_columns() && typical.rows >= threads * units_.rows) {
       units_.columns *= grid.column_units();
     }
-    const std::int64_t blocks_each = typical.rows / (threads * rows_that_repay_packing);
     wanted_cells = Grid(typical, units_).column_units() * threads *
                    std::clamp<std::int64_t>(blocks_each, 1, 4 * cells_per_thread);
-  } else if (is_single && right_bytes <= threads * shared_bytes_per_thread && repays_sharing) {
+  } else if (can_share && repays_sharing) {
     shared_size_.right_bytes = right_bytes;
   } else if (right_bytes > 0) {
-    wanted_cells = threads;
+    const bool evens_out = threads <= most_threads_that_repack && count * grid.cells() > threads &&
+                           typical.rows >= fewest_rows_to_even_out;
+    wanted_cells = evens_out ? std::lcm(count * grid.cells(), threads) : threads;
   }
   const std::int64_t row_blocks =
       divide_up(wanted_cells, count * Grid(typical, units_).column_units());
