@@ -56,16 +56,19 @@ void copy_elements(TileCopy copy) {
 /// For elements that are adjacent along the destination's rows and the source's columns.
 template <class Bits>
 void copy_transposed(const TileCopy& copy) {
-  const VectorRoutines& vectors = vector_routines();
-  const std::int64_t rows = copy.tile.rows & -vectors.lanes;
-  const std::int64_t columns = copy.tile.columns & -vectors.lanes;
+  const std::int64_t lanes = vector_routines().lanes;
+  const std::int64_t rows = copy.tile.rows & -lanes;
+  const std::int64_t columns = copy.tile.columns & -lanes;
+  if (rows == 0 || columns == 0) return copy_elements<Bits>(copy);
   transpose_routine(sizeof(Bits))(copy.destination, {copy.to.row}, copy.source, {copy.from.column},
                                   columns, rows);
-  if (columns < copy.tile.columns) {
-    copy_elements<Bits>(copy.part(0, columns, {rows, copy.tile.columns - columns}));
+  // Unless an edge is very thin, it is quicker as whole vectors that overlap what is done.
+  const auto widened = [&](std::int64_t edge) { return edge > lanes / 4 ? lanes : edge; };
+  if (const std::int64_t edge = widened(copy.tile.columns - columns); edge > 0) {
+    copy_transposed<Bits>(copy.part(0, copy.tile.columns - edge, {rows, edge}));
   }
-  if (rows < copy.tile.rows) {
-    copy_elements<Bits>(copy.part(rows, 0, {copy.tile.rows - rows, copy.tile.columns}));
+  if (const std::int64_t edge = widened(copy.tile.rows - rows); edge > 0) {
+    copy_transposed<Bits>(copy.part(copy.tile.rows - edge, 0, {edge, copy.tile.columns}));
   }
 }
 
