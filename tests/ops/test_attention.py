@@ -159,3 +159,14 @@ def test_vmap_gives_each_example_its_own(in_axes):
 def test_vmap_over_no_examples():
     results = mx.vmap(lambda x: with_gradients(x, x, x, x))(mx.zeros((0, 2, 1, 3, 4)))
     assert [result.shape for result in results] == [(0, 2, 1, 3, 4)] * 4
+
+
+@pytest.mark.parametrize("queries", [1, 4, 70])
+@pytest.mark.parametrize("slope", [-0.2, 0.002, 0.015, 0.2, 2])
+def test_scores_that_drift_along_the_keys(queries, slope):
+    q, k, v, cotangent = heads(queries, 1500)
+    q[..., 0], k[..., 0] = 1, np.arange(1500) * slope / SCALE
+    q[..., 1:] *= 0.01
+    k[..., 0] -= k[..., 0].max()
+    results = with_gradients(*map(mx.array, (q, k, v, cotangent)))
+    assert_close(results, formula((q, k, v, cotangent)))

@@ -36,7 +36,7 @@ constexpr float masked = -std::numeric_limits<float>::infinity();
 
 /// For sums with a row for each query, and equal strides.
 void copy_softmax(const OnlineSoftmax& to, const OnlineSoftmax& from, std::int64_t queries) {
-  std::copy_n(from.largest, in_whole_vectors(queries), to.largest);
+  std::copy_n(from.shifts, in_whole_vectors(queries), to.shifts);
   std::copy_n(from.totals, in_whole_vectors(queries), to.totals);
   std::copy_n(from.sums.data, queries * from.sums.stride, to.sums.data);
 }
@@ -132,7 +132,7 @@ class AttentionKernel final : public TiledAttentionKernel {
                           statistics + tile_side,
                           {as<float>(scratch + sums_), is_by_rows_ ? values_.width() : tile_side},
                           values_.features()};
-    std::fill_n(softmax.largest, tile_side, masked);
+    std::fill_n(softmax.shifts, tile_side, masked);
     std::fill_n(softmax.totals, tile_side, 0.0F);
     std::fill_n(softmax.sums.data, values_.width() * (is_by_rows_ ? block.rows() : tile_side),
                 0.0F);
@@ -213,10 +213,10 @@ class AttentionKernel final : public TiledAttentionKernel {
     for (std::int64_t row = 0; row < block.rows(); ++row) {
       const float total = softmax.totals[row];
       reciprocals[row] = total == 0 ? 0 : 1 / total;
-      softmax.largest[row] += std::log(total);
+      softmax.shifts[row] += std::log(total);
     }
     results_.write(arguments.outputs[0], block, softmax.sums, reciprocals.data());
-    logsumexps_.write(arguments.outputs[1], block, {softmax.largest, 1});
+    logsumexps_.write(arguments.outputs[1], block, {softmax.shifts, 1});
   }
 
   const AttentionGemvRoutines& gemv_ = routines<AttentionGemvRoutines>();

@@ -34,10 +34,11 @@ struct TileProduct {
   bool accumulates;
 };
 
-/// The softmax of the keys so far. For each query: its largest score, and with that subtracted from
-/// the scores, the sum of their exponentials and of the values weighted by those.
+/// The softmax of the keys so far. For each query: a shift, which is its largest score or close
+/// below that, and with the shift subtracted from the scores, the sum of their exponentials and of
+/// the values weighted by those.
 struct OnlineSoftmax {
-  float* largest;
+  float* shifts;
   float* totals;
   PaddedRows sums;
   std::int64_t features;  ///< Of the values.

@@ -70,11 +70,14 @@ template <int Distance = 1>
 constexpr int most_scored_queries = 3;
 constexpr int keys_for(int queries) { return queries == 1 ? lanes : 4; }
 
-/// How many tiles `score_keys` takes.
+/// With so few float32 features, starting and summing a tile outweigh the loads that it shares.
+constexpr std::int64_t most_features_scored_singly = 32;
+
+/// How many tiles `score_keys<Queries>` takes.
+template <int Queries>
 constexpr std::int64_t count_tiles(std::int64_t queries) {
-  const auto rest = static_cast<int>(queries % most_scored_queries);
-  return queries / most_scored_queries * lanes / keys_for(most_scored_queries) +
-         (rest > 0 ? lanes / keys_for(rest) : 0);
+  const auto rest = static_cast<int>(queries % Queries);
+  return queries / Queries * lanes / keys_for(Queries) + (rest > 0 ? lanes / keys_for(rest) : 0);
 }
 
 /// The scores of `lanes` keys, from `query` on. Each height of tile takes the queries that it can,
@@ -125,13 +128,21 @@ template <int Queries, class Element>
   if constexpr (Queries > 1) score_keys<Queries - 1>(product, keys, scores, query, prefetcher);
 }
 
+template <int Queries, class Element>
+void score_all_keys(const AttentionGemv& product, Rows<const Element> keys) {
+  const std::int64_t vectors = (product.keys + lanes - 1) / lanes;
+  StretchPrefetcher prefetcher(product.next, vectors * count_tiles<Queries>(product.queries));
+  for (std::int64_t key = 0; key < product.keys; key += lanes, keys.data += lanes * keys.stride) {
+    score_keys<Queries>(product, keys, product.scores + key, 0, prefetcher);
+  }
+}
+
 void compute_scores(const AttentionGemv& product) {
   visit_rows(product.stored, [&](auto keys) {
-    const std::int64_t vectors = (product.keys + lanes - 1) / lanes;
-    StretchPrefetcher prefetcher(product.next, vectors * count_tiles(product.queries));
-    for (std::int64_t key = 0; key < product.keys; key += lanes, keys.data += lanes * keys.stride) {
-      score_keys<most_scored_queries>(product, keys, product.scores + key, 0, prefetcher);
+    if constexpr (sizeof(*keys.data) == sizeof(float)) {
+      if (product.features <= most_features_scored_singly) return score_all_keys<1>(product, keys);
     }
+    score_all_keys<most_scored_queries>(product, keys);
   });
 }
 

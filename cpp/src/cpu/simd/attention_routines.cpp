@@ -172,12 +172,13 @@ void add_biases(float* scores, const float* biases, Tile tile) {
 /// What to subtract from scores: nothing while all are masked, or they would become NaN.
 Floats as_shift(Floats largest) { return largest == -infinity ? Floats{} : largest; }
 
-// The two below find the largest score with no regard to NaN, which then spoils the total.
+// The two softmaxes below find the largest score with no regard to NaN, which then spoils the
+// total.
 
 void softmax_columns(float* scores, Tile tile, const OnlineSoftmax& softmax) {
   for (std::int64_t query = 0; query < tile.columns; query += lanes) {
     float* const column = scores + query;
-    const Floats before = load(softmax.largest + query);
+    const Floats before = load(softmax.shifts + query);
     // Two running maxima hide the latency of one.
     Floats upper = before;
     Floats lower = before;
@@ -185,7 +186,7 @@ void softmax_columns(float* scores, Tile tile, const OnlineSoftmax& softmax) {
       upper = max(load(column + key * tile_side), upper);
       lower = max(load(column + (tile.rows - 1 - key) * tile_side), lower);
     }
-    store(softmax.largest + query, max(upper, lower));
+    store(softmax.shifts + query, max(upper, lower));
     const Floats shift = as_shift(max(upper, lower));
     Floats total = {};
     for (std::int64_t key = 0; key < tile.rows; ++key) {
@@ -204,41 +205,56 @@ void softmax_columns(float* scores, Tile tile, const OnlineSoftmax& softmax) {
   }
 }
 
+/// How far a score may exceed its query's shift. The largest score grows by less in nearly every
+/// tile, so the branch that follows it is well predicted.
+constexpr float shift_slack = 1;
+
+/// Makes `shift` the query's shift, and scales what it has summed so far to match.
+void raise_shift(const OnlineSoftmax& softmax, std::int64_t query, float shift) {
+  const float before = softmax.shifts[query];
+  softmax.shifts[query] = shift;
+  if (before == -infinity) return;
+  const Floats rescale = flushed_exp(broadcast(before - shift));
+  softmax.totals[query] *= rescale[0];
+  float* const sums = softmax.sums.data + query * softmax.sums.stride;
+  for (std::int64_t feature = 0; feature < softmax.features; feature += lanes) {
+    store(sums + feature, load(sums + feature) * rescale);
+  }
+}
+
 void softmax_rows(float* scores, Tile tile, const OnlineSoftmax& softmax) {
-  const std::int64_t features = softmax.features;
   for (std::int64_t query = 0; query < tile.rows; ++query) {
-    float* const row = scores + query * tile_side;
-    const Floats before = broadcast(softmax.largest[query]);
-    Floats largest = before;
+    const float* const row = scores + query * tile_side;
+    Floats largest = broadcast(-infinity);
     for (std::int64_t key = 0; key < tile.columns; key += lanes) {
       largest = max(load(row + key), largest);
     }
-    softmax.largest[query] = reduce_lanes(largest, [](Floats a, Floats b) { return max(a, b); });
-    const Floats shift = as_shift(broadcast(softmax.largest[query]));
+    if (!any_lane(largest - softmax.shifts[query] > shift_slack)) continue;
+    raise_shift(softmax, query,
+                reduce_lanes(largest, [](Floats a, Floats b) { return max(a, b); }));
+  }
+  for (std::int64_t query = 0; query < tile.rows; ++query) {
+    float* const row = scores + query * tile_side;
+    const Floats shift = as_shift(broadcast(softmax.shifts[query]));
     Floats total = {};
     for (std::int64_t key = 0; key < tile.columns; key += lanes) {
       const Floats weight = flushed_exp(load(row + key) - shift);
       store(row + key, weight);
       total += weight;
     }
-    const Floats rescale = flushed_exp(before - shift);
-    softmax.totals[query] = softmax.totals[query] * rescale[0] + sum_lanes(total);
-    float* const sums = softmax.sums.data + query * softmax.sums.stride;
-    for (std::int64_t feature = 0; feature < features; feature += lanes) {
-      store(sums + feature, load(sums + feature) * rescale);
-    }
+    softmax.totals[query] += sum_lanes(total);
   }
 }
 
 void merge(const OnlineSoftmax& whole, const OnlineSoftmax& other, std::int64_t queries) {
   const std::int64_t features = whole.features;
   for (std::int64_t first = 0; first < queries; first += lanes) {
-    const Floats own = load(whole.largest + first);
-    const Floats others = load(other.largest + first);
+    const Floats own = load(whole.shifts + first);
+    const Floats others = load(other.shifts + first);
     const Floats largest = max(own, others);
     const Floats own_rescale = flushed_exp(own - as_shift(largest));
     const Floats other_rescale = flushed_exp(others - as_shift(largest));
-    store(whole.largest + first, largest);
+    store(whole.shifts + first, largest);
     store(whole.totals + first,
           fma(load(whole.totals + first), own_rescale, load(other.totals + first) * other_rescale));
     for (int lane = 0; lane < lanes && first + lane < queries; ++lane) {
