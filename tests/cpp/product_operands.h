@@ -12,6 +12,7 @@
 
 #include "core/convert.h"
 #include "cpu/kernels.h"
+#include "generator.h"
 
 namespace plait::product_testing {
 
@@ -98,11 +99,6 @@ Operand holding(const std::vector<Value>& values, const Shape& shape, Dtype dtyp
   auto next = values.begin();
   operand.fill([&] { return *next++; });
   return operand;
-}
-
-inline std::mt19937_64& generator() {
-  static std::mt19937_64 engine(7);
-  return engine;
 }
 
 /// Sums of these are exact in float32 but not in half precision, so a result that is accumulated in
