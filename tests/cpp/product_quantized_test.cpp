@@ -146,6 +146,14 @@ TEST_CASE("Every microkernel is right for quantized weights") {
   });
 }
 
+TEST_CASE("A quantized GEMV is right for every count of groups in its last vector") {
+  for (const QuantizedFormat format : all_formats()) {
+    for (std::int64_t groups = 1; groups <= 17 && format.group_size <= 32; ++groups) {
+      check_product({{1, 1, groups * format.group_size, 5}, {format, true}});
+    }
+  }
+}
+
 TEST_CASE("A quantized product is right across the edges of its blocks") {
   for (const QuantizedFormat format :
        {QuantizedFormat{2, 32}, {3, 128}, {4, 64}, {5, 32}, {6, 64}, {8, 128}, mxfp4}) {
@@ -186,8 +194,8 @@ double worst_error(Size size, QuantizedFormat format, Dtype scale_dtype, double 
 }
 
 TEST_CASE("A quantized product of a few rows keeps the precision of float32 at any magnitude") {
-  // The bound is close to the worst rounding, so the data must not vary with the tests before this.
-  generator().seed();
+  // As with any float32 sum, the bound is for typical roundings and is no worst case. With int8 dot
+  // products, an outlier also coarsens the rounding of up to 15 neighbours.
   for (const int bits : all_bits) {
     for (const double magnitude : {1e-25, 1.0, 1e25}) {
       CHECK(worst_error({1, 2, 512, 24}, {bits, 64}, Dtype::BFloat16, magnitude, 1) < 0x1p-22);

@@ -237,7 +237,28 @@ Floats load_first(const Element* source, std::int64_t count, std::int64_t stride
   return load(reinterpret_cast<const Element*>(staged));
 }
 
-/// The same, from contiguous elements.
+using Bytes16 = std::uint64_t __attribute__((vector_size(16)));
+
+/// The first `count` of 16 bytes, and then zeros. They are put together from two loads that
+/// overlap, since a vector that was written to memory in pieces is slow to read back.
+[[gnu::always_inline]] inline Bytes16 load_first_of_16(const void* source, std::int64_t count) {
+  const auto* bytes = static_cast<const std::uint8_t*>(source);
+  const auto ends = [&]<class Word>(Word /*type*/) {
+    const std::int64_t offset = count - std::int64_t{sizeof(Word)};
+    return Bytes16{load_bits<Word>(bytes) | std::uint64_t{load_bits<Word>(bytes + offset)}
+                                                << 8 * offset};
+  };
+  if (count >= 16) return load_bits<Bytes16>(bytes);
+  if (count > 8) {
+    return Bytes16{load_bits<std::uint64_t>(bytes),
+                   load_bits<std::uint64_t>(bytes + count - 8) >> 8 * (16 - count)};
+  }
+  if (count >= 4) return ends(std::uint32_t{});
+  if (count >= 2) return ends(std::uint16_t{});
+  return count == 1 ? ends(std::uint8_t{}) : Bytes16{};
+}
+
+/// The first `count` lanes, from contiguous elements.
 template <class Element>
 Floats load_first(const Element* source, std::int64_t count) {
 #if defined(__AVX512F__)
@@ -251,13 +272,17 @@ Floats load_first(const Element* source, std::int64_t count) {
     return __is_same(Element, BFloat16) ? widen_bfloat16(bits) : widen_float16(bits);
   }
 #else
+  count = count < lanes ? count : lanes;
 #if defined(__AVX2__)
   if constexpr (sizeof(Element) == 4) {
-    const Ints mask = lane_indices() < static_cast<int>(count < lanes ? count : lanes);
+    const Ints mask = lane_indices() < static_cast<int>(count);
     return _mm256_maskload_ps(source, bit_cast<__m256i>(mask));
-  }
+  } else
 #endif
-  return load_first(source, count, 1);
+  {
+    const Bytes16 bytes = load_first_of_16(source, count * std::int64_t{sizeof(Element)});
+    return load(reinterpret_cast<const Element*>(&bytes));
+  }
 #endif
 }
 
@@ -444,20 +469,13 @@ inline Ints nearest_integers(Floats x) {
 #endif
 }
 
-/// The first `count` bytes of a vector, as they are. The others are zero.
+/// The first `count` bytes of a vector, as they are. The others are zero. Vectors of more than 16
+/// bytes take only whole words.
 inline Words load_first_bytes(const void* source, std::int64_t count) {
-  constexpr auto size = static_cast<std::int64_t>(sizeof(Words));
-#if defined(__AVX512F__)
-  const __mmask64 mask = count >= size ? ~0ULL : count > 0 ? (1ULL << count) - 1 : 0;
-  return bit_cast<Words>(_mm512_maskz_loadu_epi8(mask, source));
+#if defined(__AVX2__)
+  return bit_cast<Words>(load_first(static_cast<const float*>(source), count / 4));
 #else
-  if (count >= size) return load_bits<Words>(source);
-  if (has_partial_loads<float> && count % 4 == 0) {
-    return bit_cast<Words>(load_first(static_cast<const float*>(source), count / 4));
-  }
-  Words words = {};
-  if (count > 0) __builtin_memcpy(&words, source, static_cast<unsigned>(count));
-  return words;
+  return bit_cast<Words>(load_first_of_16(source, count));
 #endif
 }
 

@@ -56,7 +56,7 @@ void transpose_columns(const Element* const (&sources)[lanes], std::int64_t rows
       destination += width;
     }
   }
-  if (has_partial_loads<Element> && rows - row > 2) {
+  if (rows - row > 2) {
     Floats square[lanes];
     for (int lane = 0; lane < lanes; ++lane) {
       square[lane] = load_first(sources[lane] + row, rows - row);
