@@ -14,9 +14,10 @@ file(GLOB loop_sources CONFIGURE_DEPENDS block/*.cpp axis/sort.cpp strided/tile.
 set_source_files_properties(${loop_sources} TARGET_DIRECTORY plait PROPERTIES
   COMPILE_OPTIONS $<$<CONFIG:Release>:-O3> SKIP_PRECOMPILE_HEADERS ON)
 
-# A microkernel's loop is a few cache lines long. It runs 5% slower if it straddles one more.
-file(GLOB microkernel_sources CONFIGURE_DEPENDS simd/microkernels/*.cpp)
-set_source_files_properties(${microkernel_sources} PROPERTIES COMPILE_OPTIONS -falign-loops=64)
+# A microkernel's loop is a few cache lines long. It runs 5% slower if it straddles one more, and a
+# GEMV's 10%.
+file(GLOB aligned_sources CONFIGURE_DEPENDS simd/microkernels/*.cpp simd/*gemv.cpp simd/matmul/*gemv.cpp)
+set_source_files_properties(${aligned_sources} PROPERTIES COMPILE_OPTIONS -falign-loops=64)
 
 # These make GCC interleave the long chains of math functions, as it does unasked on Arm.
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)

@@ -39,7 +39,7 @@ template <int Rows, class Element>
   for (; step + cache_line_elements <= depth; step += cache_line_elements) {
     // Later passes would only ask for the same lines again, and compete with the loads.
     if (first_row == 0) prefetcher.run(columns[0], step * std::int64_t{sizeof(Element)});
-#pragma GCC unroll 2
+#pragma GCC unroll 4
     for (int part = 0; part < cache_line_elements; part += lanes) add(step + part, read_whole);
   }
   for (; step + lanes <= depth; step += lanes) add(step, read_whole);
