@@ -17,6 +17,9 @@ namespace {
 /// first.
 constexpr std::chrono::milliseconds patience(5);
 
+/// The short lock is seldom held for as long as it takes to sleep and to wake.
+constexpr int tries_before_sleeping = 64;
+
 struct Locks {
   std::recursive_mutex short_mutex;
   std::vector<InterruptibleMutex*> long_mutexes;
@@ -52,7 +55,14 @@ void after_fork_in_child() {
 
 }  // namespace
 
-ShortLock::ShortLock() { locks().short_mutex.lock(); }
+ShortLock::ShortLock() {
+  std::recursive_mutex& mutex = locks().short_mutex;
+  for (int tries = 0; tries < tries_before_sleeping; ++tries) {
+    if (mutex.try_lock()) return;
+    cpu_relax();
+  }
+  mutex.lock();
+}
 
 ShortLock::~ShortLock() { locks().short_mutex.unlock(); }
 

@@ -8,6 +8,15 @@
 
 namespace plait {
 
+/// For each turn of a loop that waits by spinning.
+inline void cpu_relax() {
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  asm volatile("yield");
+#endif
+}
+
 /// Holds the one mutex of all shared bookkeeping, which is recursive. Being one, it has no order to
 /// get wrong, and a fork need take no other. Its holder must not wait, evaluate or call the host,
 /// as freeing a graph or borrowed memory may.

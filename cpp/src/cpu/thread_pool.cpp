@@ -26,14 +26,6 @@ constexpr std::size_t cache_line_pair = 128;
 /// Longer than the gap between two kernels of a plan, and about the cost of a few wake-ups.
 constexpr std::chrono::microseconds spin_time{100};
 
-void cpu_relax() {
-#if defined(__x86_64__)
-  __builtin_ia32_pause();
-#elif defined(__aarch64__)
-  asm volatile("yield");
-#endif
-}
-
 /// Lets one thread wait for a condition on atomics: it spins briefly, and then sleeps.
 class SpinCondition {
  public:
