@@ -23,8 +23,8 @@ inline constexpr int codes_per_lane = 4 * codes_per_byte<Code>;
 /// it too large by a power of two, which x is divided by beforehand.
 template <class Code>
 struct FloatDot {
-  /// Codes that straddle bytes take longer to unpack.
-  static constexpr int most_rows = 8 % Code::bits == 0 ? 4 : 2;
+  /// Codes that straddle bytes take longer to unpack, and so do floats without AVX-512.
+  static constexpr int most_rows = 8 % Code::bits == 0 && (Code::has_biases || lanes == 16) ? 4 : 2;
   static constexpr int per_lane = codes_per_lane<Code>;
 
   static constexpr int offset_of(int place) {
@@ -58,7 +58,24 @@ struct FloatDot {
 
 /// An E4M3 code with its magnitude moved down a bit is the float16 of a 256th of its value.
 struct E4M3Dot {
-  static constexpr int most_rows = 4;
+  static constexpr int most_rows = 2;
+
+  using Pairs = std::int16_t __attribute__((vector_size(4 * lanes)));
+
+  /// The first two codes of every lane, and then the other two.
+  template <int... Pair>
+  static Pairs first_pairs_first(Words codes, std::integer_sequence<int, Pair...> /*pairs*/) {
+    const auto pairs = bit_cast<Pairs>(codes);
+    return __builtin_shufflevector(pairs, pairs, (Pair % lanes * 2 + Pair / lanes)...);
+  }
+
+  /// The upper code of each pair in one half of the vector.
+  template <int Half, int... Lane>
+  static Floats widen_upper(Pairs pairs, std::integer_sequence<int, Lane...> /*lanes*/) {
+    const Pairs halves = pairs >> 1 & static_cast<std::int16_t>(0xbf80);
+    return widen_float16(
+        bit_cast<HalfWords>(__builtin_shufflevector(halves, halves, (Half * lanes + Lane)...)));
+  }
 
   static void encode(const Floats (&x)[4], float* stored) {
     for (int place = 0; place < 4; ++place) store(stored + place * lanes, x[place] * 256);
@@ -66,18 +83,15 @@ struct E4M3Dot {
 
   [[gnu::always_inline]] static void multiply(Words (&codes)[columns_together], const float* stored,
                                               Floats (&products)[columns_together]) {
-    const auto halves_of = [](Words odd) { return (odd & 0x80008000U) | (odd >> 1 & 0x3f803f80U); };
-    const auto lower = [](Words halves) {
-      return widen_float16(__builtin_convertvector(halves, HalfWords));
-    };
 #pragma GCC unroll 4
     for (int column = 0; column < columns_together; ++column) {
-      const Words even = halves_of(codes[column] << 8);
-      const Words odd = halves_of(codes[column]);
-      Floats sum = lower(even) * load(stored);
-      sum = fma(lower(odd), load(stored + lanes), sum);
-      sum = fma(lower(even >> 16), load(stored + 2 * lanes), sum);
-      sum = fma(lower(odd >> 16), load(stored + 3 * lanes), sum);
+      const Pairs pairs =
+          first_pairs_first(codes[column], std::make_integer_sequence<int, 2 * lanes>{});
+      constexpr std::make_integer_sequence<int, lanes> half;
+      Floats sum = widen_upper<0>(pairs << 8, half) * load(stored);
+      sum = fma(widen_upper<0>(pairs, half), load(stored + lanes), sum);
+      sum = fma(widen_upper<1>(pairs << 8, half), load(stored + 2 * lanes), sum);
+      sum = fma(widen_upper<1>(pairs, half), load(stored + 3 * lanes), sum);
       // Only a NaN, whose seven bits are all ones, carries into its sign.
       const Words nans = ((codes[column] & 0x7f7f7f7fU) + 0x01010101U) & 0x80808080U;
       products[column] = nans != 0 ? broadcast(__builtin_nanf("")) : sum;
