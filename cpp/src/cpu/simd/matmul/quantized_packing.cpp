@@ -7,10 +7,6 @@
 namespace plait::cpu::PLAIT_SIMD_NAMESPACE {
 namespace {
 
-Matrix transposed(const Matrix& matrix) {
-  return {matrix.origin, matrix.dtype, matrix.element_bytes, matrix.columns, matrix.rows};
-}
-
 template <class Code>
 void pack_down(const Matrix& source, const QuantizationGroups& groups, std::int64_t rows,
                std::int64_t columns, const Panels& panels) {
@@ -34,33 +30,49 @@ struct WordOfCode {
 /// skips.
 template <int Count>
 Floats load_words(const Word* words) {
+  if constexpr (Count == 1) return bit_cast<Floats>(Words{} + load_bits<Word>(words));
   using Pairs = std::uint64_t __attribute__((vector_size(4 * lanes)));
-  std::uint64_t pairs[2] = {};
-  __builtin_memcpy(&pairs[0], words, Count == 1 ? 4 : 8);
-  if constexpr (Count > 2) __builtin_memcpy(&pairs[1], words + 2, Count == 3 ? 4 : 8);
-  return bit_cast<Floats>(Pairs{pairs[0], pairs[1]});
+  const Bytes16 bytes = load_first_of_16(words, Count * sizeof(Word));
+  return bit_cast<Floats>(Pairs{bytes[0], bytes[1]});
 }
 
-/// Stores the weights of a run, from its code `First` on.
+/// Stores the weights of a run, from its code `First` on. Each vector has an offset in the row.
 template <class Code, int First = 0>
 [[gnu::always_inline]] inline void store_run(const Word* words, Floats scale, Floats bias,
-                                             PanelCursor<float>& cursor) {
+                                             float* row, const std::int64_t* offsets) {
   constexpr int bits = Code::bits;
   constexpr int offset = First * bits % 32;
-  const Floats held = load_words<(offset + lanes * bits + 31) / 32>(words + First * bits / 32);
+  constexpr int word_count = (offset + lanes * bits + 31) / 32;
+  const Floats held = load_words<word_count>(words + First * bits / 32);
   const auto shifts = bit_cast<Words>(lane_indices() * bits + offset) % 32;
-  Words fields = bit_cast<Words>(shuffle<WordOfCode<bits, offset>>(held, held)) >> shifts;
-  if constexpr (32 % bits != 0) {
+  Words fields =
+      bit_cast<Words>(word_count == 1 ? held : shuffle<WordOfCode<bits, offset>>(held, held)) >>
+      shifts;
+  if constexpr (32 % bits != 0 && word_count > 1) {
     // A code may end in the next word. Shifting in two steps never shifts by the whole width.
     const auto next = bit_cast<Words>(shuffle<WordOfCode<bits, offset + 32>>(held, held));
     fields |= next << 1 << (31 - shifts);
   }
-  store(cursor.position(), weights_of<Code>(fields, scale, bias));
-  cursor.advance();
+  store(row + offsets[First / lanes], weights_of<Code>(fields, scale, bias));
   if constexpr (First + lanes < run_codes<Code>) {
-    store_run<Code, First + lanes>(words, scale, bias, cursor);
+    store_run<Code, First + lanes>(words, scale, bias, row, offsets);
   }
 }
+
+/// The scales or biases of a block's groups, for a few rows.
+struct StagedGroups {
+  static constexpr int most_rows = 32;
+  static constexpr int most_groups = block_codes / 16;
+
+  void read(Matrix source, std::int64_t first_row, std::int64_t first_group, std::int64_t rows,
+            std::int64_t groups, ScaleCode code = ScaleCode::Float) {
+    source.origin += (first_row * source.rows.stride + first_group * source.columns.stride) *
+                     source.element_bytes;
+    packing().pack_scales(source, code, rows, groups, {values[0], most_groups, 0});
+  }
+
+  alignas(Floats) float values[most_rows][most_groups];
+};
 
 template <class Code>
 void pack_across(const Matrix& source, const QuantizationGroups& groups, std::int64_t rows,
@@ -69,19 +81,21 @@ void pack_across(const Matrix& source, const QuantizationGroups& groups, std::in
   constexpr int run_words = Run<Code>::word_count;
   const int group_shift = __builtin_ctz(groups.format.group_size);
   const std::int64_t stride = source.columns.stride;
-  Staged<block_codes / length> scales;
-  Staged<block_codes / length> biases;
-  PanelCursor block_start(panels);
+  StagedGroups scales;
+  StagedGroups biases;
+  PanelCursor cursor(panels);
   for (std::int64_t column = 0; column < columns; column += block_codes) {
     const std::int64_t runs = smaller(block_codes, columns - column) / length;
     const std::int64_t group_count = runs * length >> group_shift;
     const std::int64_t first_group = column >> group_shift;
-    for (std::int64_t first = 0; first < rows; first += lanes) {
-      const std::int64_t count = smaller(lanes, rows - first);
-      scales.read(transposed(groups.scales), first_group, first, group_count, count,
-                  groups.format.scale);
-      if (Code::has_biases)
-        biases.read(transposed(groups.biases), first_group, first, group_count, count);
+    std::int64_t offsets[block_codes / lanes];
+    for (std::int64_t vector = 0; vector < runs * length / lanes; ++vector, cursor.advance()) {
+      offsets[vector] = cursor.position() - panels.data;
+    }
+    for (std::int64_t first = 0; first < rows; first += StagedGroups::most_rows) {
+      const std::int64_t count = smaller(StagedGroups::most_rows, rows - first);
+      scales.read(groups.scales, first, first_group, count, group_count, groups.format.scale);
+      if (Code::has_biases) biases.read(groups.biases, first, first_group, count, group_count);
       for (std::int64_t row = 0; row < count; ++row) {
         const Word* words = reinterpret_cast<const Word*>(source.origin) +
                             (first + row) * source.rows.stride +
@@ -93,15 +107,15 @@ void pack_across(const Matrix& source, const QuantizationGroups& groups, std::in
           }
           words = gathered;
         }
-        PanelCursor cursor = block_start.below(first + row);
+        float* const destination = panels.data + (first + row) * panels.width;
         for (std::int64_t run = 0; run < runs; ++run) {
           const std::int64_t group = run * length >> group_shift;
-          store_run<Code>(words + run * run_words, broadcast(scales.values[group][row]),
-                          broadcast(Code::has_biases ? biases.values[group][row] : 0), cursor);
+          store_run<Code>(words + run * run_words, broadcast(scales.values[row][group]),
+                          broadcast(Code::has_biases ? biases.values[row][group] : 0), destination,
+                          offsets + run * (length / lanes));
         }
       }
     }
-    for (std::int64_t done = 0; done < runs * length; done += lanes) block_start.advance();
   }
 }
 
