@@ -38,8 +38,8 @@ constexpr std::int64_t most_narrow_units = 3;
 /// Packing the right operand once more takes about as long as this many rows.
 constexpr std::int64_t rows_lost_to_repacking = 4;
 
-/// Fewer rows are not halved just to even out the threads.
-constexpr std::int64_t fewest_rows_to_even_out = 8 * rows_lost_to_repacking;
+/// In a row block that is made so that threads can take whole rows.
+constexpr std::int64_t fewest_whole_rows = 6 * rows_lost_to_repacking;
 
 /// A thread that would pack the right operand this often is better off sharing it.
 constexpr std::int64_t packings_that_repay_sharing = 4;
@@ -151,6 +151,14 @@ bool is_better_cut_by_rows(const Extents& size, GridUnits units, int threads) {
   return (tallest_share + rows_lost_to_repacking) * size.columns < size.rows * widest_share;
 }
 
+/// How many cells to make of these, if each packs its own right operand: one for each thread, or
+/// equal shares for a few. Those save the wait for one cell, and may pack every cell once more.
+std::int64_t cells_that_repay_packing(std::int64_t cells, std::int64_t rows, int threads) {
+  const bool evens_out = threads <= most_threads_that_repack && cells > threads &&
+                         rows >= 2 * cells * rows_lost_to_repacking;
+  return evens_out ? std::lcm(cells, threads) : threads;
+}
+
 }  // namespace
 
 Scheduler::Scheduler(const Product& largest, const Extents& typical_size, std::int64_t count,
@@ -208,41 +216,56 @@ void Scheduler::choose_gemm(Product largest, std::int64_t typical_rows, bool is_
                                : make_blocked_gemm(kernel, largest);
 }
 
-/// Makes more row blocks if there are too few cells. Each packs the right operand again unless that
-/// is shared, so without sharing it makes only enough for a cell on each thread, or for equal
-/// shares among a few threads.
+/// Makes more row blocks if there are too few cells. Each packs the right operand again, unless
+/// that is shared or one task joins them.
 void Scheduler::shorten_row_blocks(const Product& typical, std::int64_t count, bool is_single,
                                    int threads) {
-  const Grid grid(typical, units_);
-  std::int64_t wanted_cells = cells_per_thread * threads;
-  if (count * grid.cells() >= wanted_cells || typical.rows < 2 * units_.rows) return;
-  const std::int64_t right_bytes = gemm_->packed_bytes(typical, Side::Right);
-  // Without more cells, a thread would wait for half a cell at the end.
-  const std::int64_t rows_lost_to_waiting = typical.rows * threads / (2 * grid.cells());
-  const bool repays_sharing = grid.cells() < threads || rows_lost_to_waiting > rows_lost_to_sharing;
-  const bool can_share = is_single && right_bytes <= threads * shared_bytes_per_thread;
-  const std::int64_t blocks_each = typical.rows / (threads * rows_that_repay_packing);
-  const bool has_few_columns = repays_sharing && grid.column_units() <= most_narrow_units;
-  const bool repacks_often =
-      can_share && repays_sharing && blocks_each >= packings_that_repay_sharing;
-  if (is_single && threads <= most_threads_that_repack && !repacks_often &&
-      (has_few_columns || is_better_cut_by_rows(typical, units_, threads))) {
-    if (typical.columns <= units_.piece_columns() && typical.rows >= threads * units_.rows) {
-      units_.columns *= grid.column_units();
-    }
-    wanted_cells = Grid(typical, units_).column_units() * threads *
-                   std::clamp<std::int64_t>(blocks_each, 1, 4 * cells_per_thread);
-  } else if (can_share && repays_sharing) {
-    shared_size_.right_bytes = right_bytes;
-  } else if (right_bytes > 0) {
-    const bool evens_out = threads <= most_threads_that_repack && count * grid.cells() > threads &&
-                           typical.rows >= fewest_rows_to_even_out;
-    wanted_cells = evens_out ? std::lcm(count * grid.cells(), threads) : threads;
+  if (count * Grid(typical, units_).cells() >= cells_per_thread * threads ||
+      typical.rows < 2 * units_.rows) {
+    return;
   }
+  const std::int64_t wanted_cells =
+      is_single ? cells_for_one(typical, threads) : cells_for_several(typical, count, threads);
   const std::int64_t row_blocks =
       divide_up(wanted_cells, count * Grid(typical, units_).column_units());
   const std::int64_t units_each = divide_up(typical.rows / units_.rows, row_blocks);
   units_.block_rows = std::min(units_.block_rows, units_each * units_.rows);
+}
+
+std::int64_t Scheduler::cells_for_one(const Product& product, int threads) {
+  const Grid grid(product, units_);
+  const std::int64_t right_bytes = gemm_->packed_bytes(product, Side::Right);
+  // Without more cells, a thread would wait for half a cell at the end.
+  const std::int64_t rows_lost_to_waiting = product.rows * threads / (2 * grid.cells());
+  const bool needs_cells = grid.cells() < threads || rows_lost_to_waiting > rows_lost_to_sharing;
+  const bool can_share = needs_cells && right_bytes <= threads * shared_bytes_per_thread;
+  const std::int64_t blocks_each = product.rows / (threads * rows_that_repay_packing);
+  const bool may_repack = threads <= most_threads_that_repack &&
+                          !(can_share && blocks_each >= packings_that_repay_sharing);
+  if (may_repack && ((needs_cells && grid.column_units() <= most_narrow_units) ||
+                     is_better_cut_by_rows(product, units_, threads))) {
+    if (product.columns <= units_.piece_columns() && product.rows >= threads * units_.rows) {
+      units_.columns *= grid.column_units();
+    }
+    return Grid(product, units_).column_units() * threads *
+           std::clamp<std::int64_t>(blocks_each, 1, 4 * cells_per_thread);
+  }
+  if (can_share) shared_size_.right_bytes = right_bytes;
+  return can_share || right_bytes == 0
+             ? cells_per_thread * threads
+             : cells_that_repay_packing(grid.cells(), product.rows, threads);
+}
+
+std::int64_t Scheduler::cells_for_several(const Product& typical, std::int64_t count, int threads) {
+  const Grid grid(typical, units_);
+  if (gemm_->packed_bytes(typical, Side::Right) == 0) return cells_per_thread * threads;
+  // The last unit of columns may be twice as wide as the others, so whole rows are shared better.
+  if (threads <= most_threads_that_repack && grid.column_units() > 1 &&
+      typical.columns <= units_.piece_columns() && typical.rows >= 2 * fewest_whole_rows) {
+    units_.columns *= grid.column_units();
+    return std::min(cells_per_thread * threads, count * (typical.rows / fewest_whole_rows));
+  }
+  return cells_that_repay_packing(count * grid.cells(), typical.rows, threads);
 }
 
 /// Chooses how many row blocks are packed ahead and shared. Two for each thread are enough for the
