@@ -319,5 +319,33 @@ TEST_CASE("Products are accurate, and their bits do not depend on how the thread
   }
 }
 
+TEST_CASE("A product of few columns gives the same bits however short its row blocks are") {
+  for (const std::int64_t columns : {1, 3, 8}) {
+    for (const Order order : common_orders) {
+      Operand left = normal_values({1, 200, 1999}, order);
+      Operand right = normal_values({1, 1999, columns}, Order::RowMajor);
+      const auto product = [&] {
+        return run(Matmul{}, left, right, {}, {{1, 200, columns}, Dtype::Float32});
+      };
+      CHECK(check_thread_counts(product, {2, 16, 64}) > 1);
+    }
+  }
+}
+
+TEST_CASE("A few products give the same bits when a few threads even them out") {
+  for (const Size size : {Size{3, 185, 90, 79}, Size{3, 64, 200, 244}, Size{7, 70, 130, 128},
+                          Size{1, 40, 600, 200}, Size{1, 1700, 70, 59}}) {
+    for (const Dtype dtype : {Dtype::Float32, Dtype::BFloat16}) {
+      Operand left = normal_values({size.batch, size.rows, size.depth}, Order::RowMajor, dtype);
+      Operand right =
+          normal_values({size.batch, size.depth, size.columns}, Order::Transposed, dtype);
+      const auto product = [&] {
+        return run(Matmul{}, left, right, {}, {{size.batch, size.rows, size.columns}, dtype});
+      };
+      CHECK(check_thread_counts(product, {4, 3, 2}) > 1);
+    }
+  }
+}
+
 }  // namespace
 }  // namespace plait::product_testing

@@ -131,8 +131,42 @@ void add_rows(const GemvProduct& product, const Matrix& right, std::int64_t firs
   }
 }
 
+/// The rows of the right operand are taken from this many equal parts of it in turn.
+constexpr int row_streams = 4;
+
+/// For one vector of columns, whose sums stay in registers: through memory, each step would wait
+/// for the last. It adds in the same order as wider products do, so the bits do not depend on the
+/// cuts.
+template <int Rows, class Element>
+void multiply_narrow(const GemvProduct& product, const Matrix& right) {
+  const auto* const first = reinterpret_cast<const Element*>(right.origin);
+  const SumRows totals = product.sums;
+  Floats sums[Rows] = {};
+#pragma GCC unroll 4
+  for (int row = 0; row < Rows; ++row) {
+    if (product.accumulates) sums[row] = load(totals.data + row * totals.stride);
+  }
+  const auto add = [&](std::int64_t step) __attribute__((always_inline)) {
+    const Floats weights = load_first(first + right.rows.offset(step), product.columns);
+#pragma GCC unroll 4
+    for (int row = 0; row < Rows; ++row) {
+      const float x = product.left.data[row * product.left.stride + step];
+      sums[row] = fma(broadcast(x), weights, sums[row]);
+    }
+  };
+  const std::int64_t spacing = product.depth / row_streams;
+  for (std::int64_t step = 0; step < spacing; ++step) {
+#pragma GCC unroll 4
+    for (int stream = 0; stream < row_streams; ++stream) add(step + stream * spacing);
+  }
+  for (std::int64_t step = spacing * row_streams; step < product.depth; ++step) add(step);
+#pragma GCC unroll 4
+  for (int row = 0; row < Rows; ++row) store(totals.data + row * totals.stride, sums[row]);
+}
+
 template <int Rows, class Element>
 void multiply_by_rows(const GemvProduct& product, const Matrix& right) {
+  if (product.columns <= lanes) return multiply_narrow<Rows, Element>(product, right);
   // A store may alias the product, whose members would then be loaded again after each one.
   const SumRows sums = product.sums;
   const std::int64_t columns = product.columns;
@@ -141,12 +175,11 @@ void multiply_by_rows(const GemvProduct& product, const Matrix& right) {
       store(sums.data + row * sums.stride + column, Floats{});
     }
   }
-  constexpr int together = 4;
-  const std::int64_t spacing = product.depth / together;
+  const std::int64_t spacing = product.depth / row_streams;
   for (std::int64_t step = 0; step < spacing; ++step) {
-    add_rows<Rows, together, Element>(product, right, step, spacing);
+    add_rows<Rows, row_streams, Element>(product, right, step, spacing);
   }
-  for (std::int64_t step = spacing * together; step < product.depth; ++step) {
+  for (std::int64_t step = spacing * row_streams; step < product.depth; ++step) {
     add_rows<Rows, 1, Element>(product, right, step, 0);
   }
 }
