@@ -102,9 +102,10 @@ class AttentionKernel final : public TiledAttentionKernel {
   std::int64_t count_parts(double nanoseconds) const {
     if (blocks_.per_group() > 1) return 1;
     const auto useful = static_cast<std::int64_t>(nanoseconds / least_nanoseconds_per_thread);
+    const std::int64_t stretch = is_by_rows_ ? 1 : 2;  // Columns' sums must also be transposed.
     std::int64_t parts = 1;
     for (const auto [keys, tasks] : part_sizes) {
-      parts = std::max(parts, std::min(masking_.keys_in_reach().count / keys,
+      parts = std::max(parts, std::min(masking_.keys_in_reach().count / (keys * stretch),
                                        divide_up(std::min(tasks, useful), blocks_.groups())));
     }
     return parts;

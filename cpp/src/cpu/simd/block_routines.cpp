@@ -155,16 +155,19 @@ BlockRoutine element(ElementOp op) {
 
 template <class Op>
 float reduce_row(const float* x, std::int64_t length, float identity) {
-  // Four running totals hide the latency of one.
-  Floats totals[4] = {broadcast(identity), broadcast(identity), broadcast(identity),
-                      broadcast(identity)};
+  Floats total = broadcast(identity);
   std::int64_t index = 0;
-  for (; index + 4 * lanes <= length; index += 4 * lanes) {
-    for (int part = 0; part < 4; ++part) {
-      totals[part] = Op::apply(totals[part], load(x + index + part * lanes));
+  if (length >= 4 * lanes) {
+    // Four running totals hide the latency of one.
+    Floats totals[4] = {total, total, total, total};
+    for (; index + 4 * lanes <= length; index += 4 * lanes) {
+#pragma GCC unroll 4
+      for (int part = 0; part < 4; ++part) {
+        totals[part] = Op::apply(totals[part], load(x + index + part * lanes));
+      }
     }
+    total = Op::apply(Op::apply(totals[0], totals[1]), Op::apply(totals[2], totals[3]));
   }
-  Floats total = Op::apply(Op::apply(totals[0], totals[1]), Op::apply(totals[2], totals[3]));
   for (; index + lanes <= length; index += lanes) total = Op::apply(total, load(x + index));
   if (index < length) total = Op::apply(total, load_tail(x, length, identity));
   return reduce_lanes(total, [](Floats a, Floats b) { return Op::apply(a, b); });
