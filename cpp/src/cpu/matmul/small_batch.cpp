@@ -18,6 +18,9 @@ constexpr std::int64_t most_small_elements = 3 * 64 * 64;
 /// The hardware's own prefetching runs further ahead than this.
 constexpr std::int64_t fewest_elements_to_prefetch = 1024;
 
+/// So few take less time to copy than a transposition takes to set up.
+constexpr std::int64_t most_elements_copied_singly = 16;
+
 std::int64_t elements_in(const Extents& size) {
   return (size.rows + size.columns) * size.depth + size.rows * size.columns;
 }
@@ -75,13 +78,29 @@ class SmallBatchKernel final : public Kernel {
             runs_of(product.left, product.rows, product.depth)};
   }
 
+  /// As contiguous rows of float32, which are written to `scratch` if need be.
+  PackedOperand rows_of_left(const Product& product, float* scratch) const {
+    const Matrix& left = product.left;
+    const bool is_float = left.dtype == Dtype::Float32;
+    if (is_float && left.columns.is_contiguous()) return lines_of(left.origin, left.rows.stride);
+    const std::int64_t stride = padded(product.depth);
+    if (is_float && product.rows * product.depth <= most_elements_copied_singly) {
+      const auto* const elements = reinterpret_cast<const float*>(left.origin);
+      for (std::int64_t row = 0; row < product.rows; ++row) {
+        for (std::int64_t step = 0; step < product.depth; ++step) {
+          scratch[row * stride + step] =
+              elements[row * left.rows.stride + step * left.columns.stride];
+        }
+      }
+    } else {
+      packing_.pack(left, product.rows, product.depth, {scratch, stride, 0});
+    }
+    return lines_of(scratch, stride);
+  }
+
   void multiply(const Product& product, const PrefetchTargets& next, float* scratch) const {
     const auto [rows, columns, depth] = Extents{product};
-    PackedOperand left = lines_of(product.left.origin, product.left.rows.stride);
-    if (product.left.dtype != Dtype::Float32 || !product.left.columns.is_contiguous()) {
-      packing_.pack(product.left, rows, depth, {scratch, padded(depth), 0});
-      left = lines_of(scratch, padded(depth));
-    }
+    const PackedOperand left = rows_of_left(product, scratch);
     const std::int64_t width = microkernel_.panel_width;
     packing_.pack(product.right, depth, columns, {scratch + right_, width, depth * width});
     const auto in_result = sums_in_result(product, 1);
