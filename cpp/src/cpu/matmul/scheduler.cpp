@@ -41,8 +41,12 @@ constexpr std::int64_t rows_lost_to_repacking = 4;
 /// In a row block that is made so that threads can take whole rows.
 constexpr std::int64_t fewest_whole_rows = 6 * rows_lost_to_repacking;
 
-/// A thread that would pack the right operand this often is better off sharing it.
+/// A thread that would pack so deep a right operand so often is better off sharing it.
+constexpr std::int64_t depth_that_repays_sharing = 512;
 constexpr std::int64_t packings_that_repay_sharing = 4;
+
+/// Packing so small a row block again takes less time than sharing it.
+constexpr std::int64_t tiny_row_block_bytes = 2048;
 
 /// With this many rows, packing the right operand takes under a tenth of a row block's time.
 constexpr std::int64_t rows_that_repay_packing = 128;
@@ -240,8 +244,9 @@ std::int64_t Scheduler::cells_for_one(const Product& product, int threads) {
   const bool needs_cells = grid.cells() < threads || rows_lost_to_waiting > rows_lost_to_sharing;
   const bool can_share = needs_cells && right_bytes <= threads * shared_bytes_per_thread;
   const std::int64_t blocks_each = product.rows / (threads * rows_that_repay_packing);
-  const bool may_repack = threads <= most_threads_that_repack &&
-                          !(can_share && blocks_each >= packings_that_repay_sharing);
+  const bool repacking_is_slow =
+      blocks_each >= packings_that_repay_sharing && product.depth >= depth_that_repays_sharing;
+  const bool may_repack = threads <= most_threads_that_repack && !(can_share && repacking_is_slow);
   if (may_repack && ((needs_cells && grid.column_units() <= most_narrow_units) ||
                      is_better_cut_by_rows(product, units_, threads))) {
     if (product.columns <= units_.piece_columns() && product.rows >= threads * units_.rows) {
@@ -279,8 +284,10 @@ void Scheduler::share_left(const Product& typical, std::int64_t count) {
   const std::int64_t pieces = grid.pieces_in(grid.column_units());
   std::int64_t shared = 0;
   const bool is_short = typical.rows < rows_that_repay_packing && row_blocks <= 2 * threads_;
-  const bool repacks = threads_ <= most_threads_that_repack && pieces == 1 &&
-                       (is_short || grid.column_units() <= most_narrow_units);
+  const bool is_packed_seldom =
+      pieces == 1 && (is_short || grid.column_units() <= most_narrow_units);
+  const bool repacks = threads_ <= most_threads_that_repack &&
+                       (is_packed_seldom || row_block_bytes <= tiny_row_block_bytes);
   if (row_block_bytes > 0 && grid.column_units() > 1 && !repacks) {
     if (threads_ > 1) shared = 2 * std::int64_t{threads_};
     if (pieces > 1) shared = std::max(shared, threads_ * shared_bytes_per_thread / row_block_bytes);
