@@ -270,7 +270,9 @@ std::int64_t Scheduler::cells_for_several(const Product& typical, std::int64_t c
     units_.columns *= grid.column_units();
     return std::min(cells_per_thread * threads, count * (typical.rows / fewest_whole_rows));
   }
-  return cells_that_repay_packing(count * grid.cells(), typical.rows, threads);
+  // Experts differ in their rows, so tall ones are cut even if the threads divide their number.
+  const std::int64_t cells_each = std::max(grid.cells(), typical.rows / rows_that_repay_packing);
+  return cells_that_repay_packing(count * cells_each, typical.rows, threads);
 }
 
 /// Chooses how many row blocks are packed ahead and shared. Two for each thread are enough for the
