@@ -170,3 +170,11 @@ def test_scores_that_drift_along_the_keys(queries, slope):
     k[..., 0] -= k[..., 0].max()
     results = with_gradients(*map(mx.array, (q, k, v, cotangent)))
     assert_close(results, formula((q, k, v, cotangent)))
+
+
+@pytest.mark.parametrize("queries", [1, 40])
+def test_a_huge_value_whose_key_has_a_slightly_larger_score_stays_finite(queries):
+    q, k, v, _ = (np.zeros_like(array) for array in heads(queries, 65))
+    q[..., 0], k[..., 1:64, 0], k[..., 64, 0], v[..., 64, :] = 1, -30, 1, 2e38
+    result = mx.fast.scaled_dot_product_attention(*map(mx.array, (q, k, v)), scale=1)
+    np.testing.assert_allclose(np.array(result), 2e38 * np.e / (1 + np.e), 1e-5)

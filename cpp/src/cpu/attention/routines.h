@@ -35,7 +35,7 @@ struct TileProduct {
 };
 
 /// The softmax of the keys so far. For each query: a shift, which is its largest score or close
-/// below that, and with the shift subtracted from the scores, the sum of their exponentials and of
+/// above that, and with the shift subtracted from the scores, the sum of their exponentials and of
 /// the values weighted by those.
 struct OnlineSoftmax {
   float* shifts;

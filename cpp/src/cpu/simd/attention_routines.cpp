@@ -205,8 +205,8 @@ void softmax_columns(float* scores, Tile tile, const OnlineSoftmax& softmax) {
   }
 }
 
-/// How far a score may exceed its query's shift. The largest score grows by less in nearly every
-/// tile, so the branch that follows it is well predicted.
+/// A shift that has to rise goes this far past the largest score. Later tiles then seldom raise it
+/// again, so the branch that does is well predicted.
 constexpr float shift_slack = 1;
 
 /// Makes `shift` the query's shift, and scales what it has summed so far to match.
@@ -223,15 +223,17 @@ void raise_shift(const OnlineSoftmax& softmax, std::int64_t query, float shift) 
 }
 
 void softmax_rows(float* scores, Tile tile, const OnlineSoftmax& softmax) {
+  // A short tile is likely the last. With no slack, a single key has a weight of exactly one.
+  const float slack = tile.columns == tile_side ? shift_slack : 0;
   for (std::int64_t query = 0; query < tile.rows; ++query) {
     const float* const row = scores + query * tile_side;
     Floats largest = broadcast(-infinity);
     for (std::int64_t key = 0; key < tile.columns; key += lanes) {
       largest = max(load(row + key), largest);
     }
-    if (!any_lane(largest - softmax.shifts[query] > shift_slack)) continue;
+    if (!any_lane(largest > softmax.shifts[query])) continue;
     raise_shift(softmax, query,
-                reduce_lanes(largest, [](Floats a, Floats b) { return max(a, b); }));
+                slack + reduce_lanes(largest, [](Floats a, Floats b) { return max(a, b); }));
   }
   for (std::int64_t query = 0; query < tile.rows; ++query) {
     float* const row = scores + query * tile_side;
