@@ -38,7 +38,8 @@ constexpr std::int64_t most_narrow_units = 3;
 /// Packing the right operand once more takes about as long as this many rows.
 constexpr std::int64_t rows_lost_to_repacking = 4;
 
-/// In a row block that is made so that threads can take whole rows.
+/// Threads that take whole rows take at least this many, so that packing is a small part of the
+/// work.
 constexpr std::int64_t fewest_whole_rows = 6 * rows_lost_to_repacking;
 
 /// A thread that would pack so deep a right operand so often is better off sharing it.
@@ -155,8 +156,8 @@ bool is_better_cut_by_rows(const Extents& size, GridUnits units, int threads) {
   return (tallest_share + rows_lost_to_repacking) * size.columns < size.rows * widest_share;
 }
 
-/// How many cells to make of these, if each packs its own right operand: one for each thread, or
-/// equal shares for a few. Those save the wait for one cell, and may pack every cell once more.
+/// How many cells are wanted if each packs its own right operand: one for each thread, or for a few
+/// threads an equal number. That saves the wait for one cell, but may pack every cell once more.
 std::int64_t cells_that_repay_packing(std::int64_t cells, std::int64_t rows, int threads) {
   const bool evens_out = threads <= most_threads_that_repack && cells > threads &&
                          rows >= 2 * cells * rows_lost_to_repacking;
@@ -228,15 +229,15 @@ void Scheduler::shorten_row_blocks(const Product& typical, std::int64_t count, b
       typical.rows < 2 * units_.rows) {
     return;
   }
-  const std::int64_t wanted_cells =
-      is_single ? cells_for_one(typical, threads) : cells_for_several(typical, count, threads);
+  const std::int64_t wanted_cells = is_single ? choose_cells_of_one(typical, threads)
+                                              : choose_cells_of_several(typical, count, threads);
   const std::int64_t row_blocks =
       divide_up(wanted_cells, count * Grid(typical, units_).column_units());
   const std::int64_t units_each = divide_up(typical.rows / units_.rows, row_blocks);
   units_.block_rows = std::min(units_.block_rows, units_each * units_.rows);
 }
 
-std::int64_t Scheduler::cells_for_one(const Product& product, int threads) {
+std::int64_t Scheduler::choose_cells_of_one(const Product& product, int threads) {
   const Grid grid(product, units_);
   const std::int64_t right_bytes = gemm_->packed_bytes(product, Side::Right);
   // Without more cells, a thread would wait for half a cell at the end.
@@ -261,7 +262,8 @@ std::int64_t Scheduler::cells_for_one(const Product& product, int threads) {
              : cells_that_repay_packing(grid.cells(), product.rows, threads);
 }
 
-std::int64_t Scheduler::cells_for_several(const Product& typical, std::int64_t count, int threads) {
+std::int64_t Scheduler::choose_cells_of_several(const Product& typical, std::int64_t count,
+                                                int threads) {
   const Grid grid(typical, units_);
   if (gemm_->packed_bytes(typical, Side::Right) == 0) return cells_per_thread * threads;
   // The last unit of columns may be twice as wide as the others, so whole rows are shared better.

@@ -23,7 +23,7 @@ inline constexpr int codes_per_lane = 4 * codes_per_byte<Code>;
 /// it too large by a power of two, which x is divided by beforehand.
 template <class Code>
 struct FloatDot {
-  /// Codes that straddle bytes take longer to unpack, and so do floats without AVX-512.
+  /// Codes that straddle bytes take longer to unpack, and so does E2M1 without AVX-512.
   static constexpr int most_rows = 8 % Code::bits == 0 && (Code::has_biases || lanes == 16) ? 4 : 2;
   static constexpr int per_lane = codes_per_lane<Code>;
 

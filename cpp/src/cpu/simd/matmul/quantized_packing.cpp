@@ -62,7 +62,8 @@ template <class Code, int First = 0>
 /// The scales or biases of a block's groups, for a few rows.
 struct StagedGroups {
   static constexpr int most_rows = 32;
-  static constexpr int most_groups = block_codes / 16;
+  static constexpr int smallest_group = 16;
+  static constexpr int most_groups = block_codes / smallest_group;
 
   void read(Matrix source, std::int64_t first_row, std::int64_t first_group, std::int64_t rows,
             std::int64_t groups, ScaleCode code = ScaleCode::Float) {
