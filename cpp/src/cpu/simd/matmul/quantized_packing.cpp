@@ -59,21 +59,11 @@ template <class Code, int First = 0>
   }
 }
 
+constexpr int staged_rows = 32;
+constexpr int smallest_group = 16;
+
 /// The scales or biases of a block's groups, for a few rows.
-struct StagedGroups {
-  static constexpr int most_rows = 32;
-  static constexpr int smallest_group = 16;
-  static constexpr int most_groups = block_codes / smallest_group;
-
-  void read(Matrix source, std::int64_t first_row, std::int64_t first_group, std::int64_t rows,
-            std::int64_t groups, ScaleCode code = ScaleCode::Float) {
-    source.origin += (first_row * source.rows.stride + first_group * source.columns.stride) *
-                     source.element_bytes;
-    packing().pack_scales(source, code, rows, groups, {values[0], most_groups, 0});
-  }
-
-  alignas(Floats) float values[most_rows][most_groups];
-};
+using StagedGroups = Staged<staged_rows, block_codes / smallest_group>;
 
 template <class Code>
 void pack_across(const Matrix& source, const QuantizationGroups& groups, std::int64_t rows,
@@ -93,8 +83,8 @@ void pack_across(const Matrix& source, const QuantizationGroups& groups, std::in
     for (std::int64_t vector = 0; vector < runs * length / lanes; ++vector, cursor.advance()) {
       offsets[vector] = cursor.position() - panels.data;
     }
-    for (std::int64_t first = 0; first < rows; first += StagedGroups::most_rows) {
-      const std::int64_t count = smaller(StagedGroups::most_rows, rows - first);
+    for (std::int64_t first = 0; first < rows; first += staged_rows) {
+      const std::int64_t count = smaller(staged_rows, rows - first);
       scales.read(groups.scales, first, first_group, count, group_count, groups.format.scale);
       if (Code::has_biases) biases.read(groups.biases, first, first_group, count, group_count);
       for (std::int64_t row = 0; row < count; ++row) {

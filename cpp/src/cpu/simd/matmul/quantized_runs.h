@@ -17,18 +17,18 @@ inline constexpr int run_codes = __is_same(Code, E2M1Code) ? 16 : 32;
 /// The words, scales and biases for this many codes of `lanes` lines are staged on the stack.
 inline constexpr int block_codes = 512;
 
-/// The start of a few columns, with a vector for each of their rows.
-template <int Capacity>
+/// The start of a few columns, with `Width` floats for each of their rows.
+template <int Capacity, int Width = lanes>
 struct Staged {
   /// Takes the columns from `first_column`, and the rows from `first_row`.
   void read(Matrix source, std::int64_t first_row, std::int64_t first_column, std::int64_t rows,
             std::int64_t columns, ScaleCode code = ScaleCode::Float) {
     source.origin += (first_row * source.rows.stride + first_column * source.columns.stride) *
                      source.element_bytes;
-    packing().pack_scales(source, code, rows, columns, {values[0], lanes, 0});
+    packing().pack_scales(source, code, rows, columns, {values[0], Width, 0});
   }
 
-  alignas(Floats) float values[Capacity][lanes];
+  alignas(Floats) float values[Capacity][Width];
 };
 
 /// With two roundings, as the composite's body has.
