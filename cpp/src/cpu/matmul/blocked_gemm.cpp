@@ -52,6 +52,12 @@ GemmOperand operand_of(const Microkernel& kernel, const Product& product, Side s
   return operand;
 }
 
+/// Whether the rows of a float32 result have cache lines in common with the pieces beside it.
+bool shares_cache_lines(const Product& piece) {
+  const std::int64_t stride = piece.result.rows.stride;
+  return stride != piece.columns && stride % cache_line_floats != 0;
+}
+
 /// One operand of a piece, a block at a time. A shared operand is packed block after block.
 class BlockedOperand {
  public:
@@ -186,7 +192,9 @@ class BlockedGemm final : public Gemm {
     const MicrokernelScope scope(&kernel_);
     const BlockedPiece blocked = blocked_piece(piece);
     const bool left_can_stay = can_stay(Side::Left) && !repays_copy(piece);
-    const auto in_result = sums_in_result(piece, sum_unit_);
+    // Threads would hand such lines back and forth for each block of depth.
+    const bool keeps_apart = blocked.depth < piece.depth && shares_cache_lines(piece);
+    const auto in_result = keeps_apart ? std::nullopt : sums_in_result(piece, sum_unit_);
     const auto sums_from = [&](std::int64_t column) -> SumRows {
       if (in_result) return {in_result->data + column, in_result->stride};
       auto* const sums = reinterpret_cast<float*>(scratch + left_bytes_ + right_bytes_);
