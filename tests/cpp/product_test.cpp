@@ -77,7 +77,8 @@ TEST_CASE("A few rows times short rows of weights are right in parts of the dept
 
 TEST_CASE("A batch of small products is right on either side of the size that counts as small") {
   for (const Size size : {Size{5, 2, 1, 2}, Size{9, 13, 7, 70}, Size{3, 64, 64, 64},
-                          Size{3, 64, 65, 64}, Size{7, 3, 40, 33}, Size{6, 45, 40, 1}}) {
+                          Size{3, 64, 65, 64}, Size{7, 3, 40, 33}, Size{6, 45, 40, 1},
+                          Size{7, 4, 4, 4}, Size{7, 4, 5, 4}, Size{7, 5, 1, 3}}) {
     for (const Dtypes dtypes : dtype_mixes) {
       check_matmul({size, dtypes, pick(all_orders), pick(all_orders)});
     }
@@ -89,7 +90,8 @@ TEST_CASE("A batch of small products is right on either side of the size that co
 }
 
 TEST_CASE("Matmul follows several batch axes") {
-  for (const Size size : {Size{24, 5, 9, 7}, Size{24, 1, 9, 1}, Size{24, 1, 40, 6}}) {
+  for (const Size size :
+       {Size{24, 5, 9, 7}, Size{24, 1, 9, 1}, Size{24, 1, 40, 6}, Size{24, 2, 3, 5}}) {
     for (const Order left_order : all_orders) {
       for (const Order right_order : all_orders) {
         Operand left =

@@ -1,8 +1,10 @@
-// Batches of small products, each of which is one GEMV or one call of the float32 microkernel.
+// Batches of small products, each of which is a plain loop, one GEMV or one call of the float32
+// microkernel.
 #include "cpu/matmul/small_batch.h"
 
 #include <utility>
 
+#include "cpu/block/bits.h"
 #include "cpu/instruction_set.h"
 #include "cpu/matmul/gemm.h"
 #include "cpu/matmul/gemv.h"
@@ -18,11 +20,28 @@ constexpr std::int64_t most_small_elements = 3 * 64 * 64;
 /// The hardware's own prefetching runs further ahead than this.
 constexpr std::int64_t fewest_elements_to_prefetch = 1024;
 
-/// So few take less time to copy than a transposition takes to set up.
-constexpr std::int64_t most_elements_copied_singly = 16;
+/// So few multiply-adds take less time one by one than their operands take to pack.
+constexpr double most_scalar_volume = 64;
 
 std::int64_t elements_in(const Extents& size) {
   return (size.rows + size.columns) * size.depth + size.rows * size.columns;
+}
+
+void multiply_scalars(const Product& product) {
+  const Matrix& left = product.left;
+  const Matrix& right = product.right;
+  auto* result = reinterpret_cast<float*>(product.result.origin);
+  for (std::int64_t row = 0; row < product.rows; ++row) {
+    for (std::int64_t column = 0; column < product.columns; ++column) {
+      const float* x = as<float>(left.origin) + row * left.rows.stride;
+      const float* y = as<float>(right.origin) + column * right.columns.stride;
+      float sum = 0;
+      for (std::int64_t step = 0; step < product.depth; ++step) {
+        sum += x[step * left.columns.stride] * y[step * right.rows.stride];
+      }
+      *result++ = sum;
+    }
+  }
 }
 
 class SmallBatchKernel final : public Kernel {
@@ -46,7 +65,9 @@ class SmallBatchKernel final : public Kernel {
 
   WorkEstimate estimate() const override {
     WorkEstimate estimate = team_.estimate();
-    estimate.microkernel = is_gemv_ ? "gemv" : microkernel_for(problem_.product).name;
+    estimate.microkernel = is_scalar_ ? "plain"
+                           : is_gemv_ ? "gemv"
+                                      : microkernel_for(problem_.product).name;
     return estimate;
   }
 
@@ -57,13 +78,15 @@ class SmallBatchKernel final : public Kernel {
       Product next = product;
       for (std::int64_t position = begin; position < end; ++position) {
         problem_.place(product, position, arguments);
-        if (is_gemv_) {
+        if (is_scalar_) {
+          multiply_scalars(product);
+        } else if (is_gemv_) {
           gemv_.multiply(product, floats);
-          continue;
+        } else {
+          const bool looks_ahead = prefetches_ && position + 1 < end;
+          if (looks_ahead) problem_.place(next, position + 1, arguments);
+          multiply(product, looks_ahead ? sources_of(next) : PrefetchTargets{}, floats);
         }
-        const bool looks_ahead = prefetches_ && position + 1 < end;
-        if (looks_ahead) problem_.place(next, position + 1, arguments);
-        multiply(product, looks_ahead ? sources_of(next) : PrefetchTargets{}, floats);
       }
     });
   }
@@ -81,20 +104,11 @@ class SmallBatchKernel final : public Kernel {
   /// As contiguous rows of float32, which are written to `scratch` if need be.
   PackedOperand rows_of_left(const Product& product, float* scratch) const {
     const Matrix& left = product.left;
-    const bool is_float = left.dtype == Dtype::Float32;
-    if (is_float && left.columns.is_contiguous()) return lines_of(left.origin, left.rows.stride);
-    const std::int64_t stride = padded(product.depth);
-    if (is_float && product.rows * product.depth <= most_elements_copied_singly) {
-      const auto* const elements = reinterpret_cast<const float*>(left.origin);
-      for (std::int64_t row = 0; row < product.rows; ++row) {
-        for (std::int64_t step = 0; step < product.depth; ++step) {
-          scratch[row * stride + step] =
-              elements[row * left.rows.stride + step * left.columns.stride];
-        }
-      }
-    } else {
-      packing_.pack(left, product.rows, product.depth, {scratch, stride, 0});
+    if (left.dtype == Dtype::Float32 && left.columns.is_contiguous()) {
+      return lines_of(left.origin, left.rows.stride);
     }
+    const std::int64_t stride = padded(product.depth);
+    packing_.pack(left, product.rows, product.depth, {scratch, stride, 0});
     return lines_of(scratch, stride);
   }
 
@@ -114,6 +128,8 @@ class SmallBatchKernel final : public Kernel {
   MatmulProblem problem_;
   Gemv gemv_;
   bool is_gemv_;
+  bool is_scalar_ =
+      problem_.product.is_all_float32() && problem_.product.volume() <= most_scalar_volume;
   bool prefetches_ = elements_in(problem_.product) >= fewest_elements_to_prefetch;
   Team team_;
   std::int64_t right_;  ///< These two count floats of the scratch, which starts with the left rows.
