@@ -208,7 +208,7 @@ struct RegisterSquare {
 
   static void write(std::byte* row, Floats bits) {
     if constexpr (Size == 2) {
-      store_bits(row, __builtin_convertvector(bit_cast<Words>(bits), HalfWords));
+      store_bits(row, narrow_lanes(bit_cast<Words>(bits)));
     } else {
       store_bits(row, bits);
     }

@@ -18,8 +18,7 @@ Floats arithmetic_rounded_to_bfloat16(Floats x) {
 }
 
 Floats rounded_to_bfloat16(Floats x) {
-  const Words quiet_nan = (bit_cast<Words>(x) | 0x400000U) & 0xffff0000U;
-  return x != x ? bit_cast<Floats>(quiet_nan) : arithmetic_rounded_to_bfloat16(x);
+  return bit_cast<Floats>(round_to_bfloat16(x) & 0xffff0000U);
 }
 
 /// `fetch` gives an operand's vector at an address.

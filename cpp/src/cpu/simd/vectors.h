@@ -106,6 +106,17 @@ inline Words zero_extend(HalfWords bits) {
 #endif
 }
 
+/// Each lane must be below 2^16.
+inline HalfWords narrow_lanes(Words bits) {
+#if defined(__AVX2__) && !defined(__AVX512F__)
+  const auto wide = bit_cast<__m256i>(bits);
+  return bit_cast<HalfWords>(
+      _mm_packus_epi32(_mm256_castsi256_si128(wide), _mm256_extracti128_si256(wide, 1)));
+#else
+  return __builtin_convertvector(bits, HalfWords);
+#endif
+}
+
 inline Floats widen_bfloat16(HalfWords bits) { return bit_cast<Floats>(zero_extend(bits) << 16); }
 
 /// The upper half of each lane is the rounded value.
@@ -114,9 +125,7 @@ inline Words round_to_bfloat16(Floats x) {
   return x != x ? wide | 0x400000U : wide + 0x7fffU + ((wide >> 16) & 1U);
 }
 
-inline HalfWords narrow_to_bfloat16(Floats x) {
-  return __builtin_convertvector(round_to_bfloat16(x) >> 16, HalfWords);
-}
+inline HalfWords narrow_to_bfloat16(Floats x) { return narrow_lanes(round_to_bfloat16(x) >> 16); }
 
 inline Floats widen_float16(HalfWords bits) {
 #if defined(__AVX512F__)
