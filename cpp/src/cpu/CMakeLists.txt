@@ -16,7 +16,7 @@ set_source_files_properties(${loop_sources} TARGET_DIRECTORY plait PROPERTIES
 
 # A microkernel's loop is a few cache lines long. It runs 5% slower if it straddles one more, and a
 # GEMV's 10%.
-file(GLOB aligned_sources CONFIGURE_DEPENDS simd/microkernels/*.cpp simd/*gemv.cpp simd/matmul/*gemv.cpp)
+file(GLOB aligned_sources CONFIGURE_DEPENDS simd/microkernels/*.cpp simd/matmul/*gemv.cpp)
 set_source_files_properties(${aligned_sources} PROPERTIES COMPILE_OPTIONS -falign-loops=64)
 
 # These make GCC interleave the long chains of math functions, as it does unasked on Arm.

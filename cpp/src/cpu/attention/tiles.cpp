@@ -16,6 +16,12 @@ namespace {
 /// but is read in shorter pieces.
 constexpr std::int64_t usual_heads = 4;
 
+/// Between two tokens, a model's weights push its keys and values out of the cache. But heads this
+/// narrow belong to models that fit it.
+bool is_likely_cached(const Layout& layout) {
+  return layout.shape[3] <= 32 && element_count(layout.shape) < (1 << 19);
+}
+
 const AttentionRoutines& attention_routines() {
   static const AttentionRoutines& table = routines<AttentionRoutines>();
   return table;
@@ -67,6 +73,7 @@ HeadArray::HeadArray(const Layout& layout)
       features_(layout.shape[3]),
       width_(in_whole_vectors(features_)),
       has_whole_vectors_(layout.strides[3] == 1 && width_ == features_),
+      is_likely_cached_(is_likely_cached(layout)),
       read_(attention_routines().reader(layout.dtype)),
       write_(attention_routines().writer(layout.dtype)) {}
 
@@ -128,7 +135,7 @@ Stretch HeadArray::to_prefetch(const std::byte* data, const QueryBlock& block,
   const bool is_stretch = has_whole_vectors_ && pitch_.row == features_ * pitch_.column;
   // One query reads float32 so steadily that the hardware's own prefetching keeps up.
   const bool is_steady = block.rows() == 1 && dtype_ == Dtype::Float32;
-  if (!is_stretch || is_steady || keys.count == 0) return {};
+  if (!is_stretch || is_steady || is_likely_cached_ || keys.count == 0) return {};
   return {data + offset(block.batch, block.group, keys.first), keys.count * pitch_.row};
 }
 

@@ -90,6 +90,7 @@ class HeadArray {
   std::int64_t features_;
   std::int64_t width_;
   bool has_whole_vectors_;  ///< Of adjacent features.
+  bool is_likely_cached_;
   AttentionRoutines::Read read_;
   AttentionRoutines::Write write_;
 };

@@ -128,8 +128,9 @@ template <int Queries, class Element>
   if constexpr (Queries > 1) score_keys<Queries - 1>(product, keys, scores, query, prefetcher);
 }
 
+/// A copy of the product cannot alias the scores, so it stays in registers.
 template <int Queries, class Element>
-void score_all_keys(const AttentionGemv& product, Rows<const Element> keys) {
+void score_all_keys(AttentionGemv product, Rows<const Element> keys) {
   const std::int64_t vectors = (product.keys + lanes - 1) / lanes;
   StretchPrefetcher prefetcher(product.next, vectors * count_tiles<Queries>(product.queries));
   for (std::int64_t key = 0; key < product.keys; key += lanes, keys.data += lanes * keys.stride) {

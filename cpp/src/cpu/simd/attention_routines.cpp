@@ -228,6 +228,7 @@ void softmax_rows(float* scores, Tile tile, const OnlineSoftmax& softmax) {
   for (std::int64_t query = 0; query < tile.rows; ++query) {
     const float* const row = scores + query * tile_side;
     Floats largest = broadcast(-infinity);
+#pragma GCC unroll 8
     for (std::int64_t key = 0; key < tile.columns; key += lanes) {
       largest = max(load(row + key), largest);
     }
@@ -235,16 +236,21 @@ void softmax_rows(float* scores, Tile tile, const OnlineSoftmax& softmax) {
     raise_shift(softmax, query,
                 slack + reduce_lanes(largest, [](Floats a, Floats b) { return max(a, b); }));
   }
+  Floats totals[tile_side];
   for (std::int64_t query = 0; query < tile.rows; ++query) {
     float* const row = scores + query * tile_side;
     const Floats shift = as_shift(broadcast(softmax.shifts[query]));
     Floats total = {};
+#pragma GCC unroll 8
     for (std::int64_t key = 0; key < tile.columns; key += lanes) {
       const Floats weight = flushed_exp(load(row + key) - shift);
       store(row + key, weight);
       total += weight;
     }
-    softmax.totals[query] += sum_lanes(total);
+    totals[query] = total;
+  }
+  for (std::int64_t query = 0; query < tile.rows; ++query) {
+    softmax.totals[query] += sum_lanes(totals[query]);
   }
 }
 
