@@ -76,9 +76,10 @@ TEST_CASE("A few rows times short rows of weights are right in parts of the dept
 }
 
 TEST_CASE("A batch of small products is right on either side of the size that counts as small") {
-  for (const Size size : {Size{5, 2, 1, 2}, Size{9, 13, 7, 70}, Size{3, 64, 64, 64},
-                          Size{3, 64, 65, 64}, Size{7, 3, 40, 33}, Size{6, 45, 40, 1},
-                          Size{7, 4, 4, 4}, Size{7, 4, 5, 4}, Size{7, 5, 1, 3}}) {
+  for (const Size size :
+       {Size{5, 2, 1, 2}, Size{9, 13, 7, 70}, Size{3, 64, 64, 64}, Size{3, 64, 65, 64},
+        Size{7, 3, 40, 33}, Size{6, 45, 40, 1}, Size{7, 4, 4, 4}, Size{7, 4, 5, 4},
+        Size{7, 5, 1, 3}, Size{5, 22, 87, 8}, Size{5, 22, 87, 4}}) {
     for (const Dtypes dtypes : dtype_mixes) {
       check_matmul({size, dtypes, pick(all_orders), pick(all_orders)});
     }

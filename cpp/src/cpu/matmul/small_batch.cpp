@@ -139,9 +139,11 @@ class SmallBatchKernel final : public Kernel {
 }  // namespace
 
 bool is_small(const Product& product) {
-  return sums_in_float(product.result.dtype) && !is_narrow(product) &&
-         !suits_system_sgemm(product) && product.depth > 0 &&
-         elements_in(product) <= most_small_elements &&
+  // Transposing a small product pays only if its columns would leave half of a vector idle.
+  const bool is_transposed =
+      is_narrow(product) && 2 * product.columns <= routines<FloatMicrokernel>().lanes;
+  return sums_in_float(product.result.dtype) && !is_transposed && !suits_system_sgemm(product) &&
+         product.depth > 0 && elements_in(product) <= most_small_elements &&
          microkernel_for(product).multiply == routines<FloatMicrokernel>().multiply;
 }
 
