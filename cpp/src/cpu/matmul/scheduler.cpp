@@ -254,7 +254,7 @@ std::int64_t Scheduler::choose_cells_of_one(const Product& product, int threads)
       units_.columns *= grid.column_units();
     }
     return Grid(product, units_).column_units() * threads *
-           std::clamp<std::int64_t>(blocks_each, 1, 4 * cells_per_thread);
+           std::clamp<std::int64_t>(blocks_each, 1, cells_per_thread);
   }
   if (can_share) shared_size_.right_bytes = right_bytes;
   return can_share || right_bytes == 0
