@@ -45,15 +45,16 @@ TEST_CASE("Matmul is right for any mix of sizes, layouts and dtypes") {
 }
 
 TEST_CASE("Matmul is right across the edges of its blocks") {
-  const std::array<Size, 9> sizes = {{{1, 7, 530, 150},
-                                      {1, 13, 1101, 70},
-                                      {1, 600, 9, 40},
-                                      {1, 6, 5, 2200},
-                                      {1, 420, 2, 430},
-                                      {1, 3, 4200, 9},
-                                      {1, 70, 4200, 1},
-                                      {70, 1, 600, 1},
-                                      {300, 9, 1, 20}}};
+  const std::array<Size, 10> sizes = {{{1, 7, 530, 150},
+                                       {1, 13, 530, 1101},
+                                       {1, 13, 1101, 70},
+                                       {1, 600, 9, 40},
+                                       {1, 6, 5, 2200},
+                                       {1, 420, 2, 430},
+                                       {1, 3, 4200, 9},
+                                       {1, 70, 4200, 1},
+                                       {70, 1, 600, 1},
+                                       {300, 9, 1, 20}}};
   for (const Size size : sizes) {
     for (const Order order : {Order::RowMajor, Order::Transposed, Order::BatchLast}) {
       check_matmul({size, dtype_mixes[0], order, order});

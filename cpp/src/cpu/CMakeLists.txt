@@ -15,7 +15,7 @@ set_source_files_properties(${loop_sources} TARGET_DIRECTORY plait PROPERTIES
   COMPILE_OPTIONS $<$<CONFIG:Release>:-O3> SKIP_PRECOMPILE_HEADERS ON)
 
 # A microkernel's loop is a few cache lines long. It runs 5% slower if it straddles one more, and a
-# GEMV's 10%.
+# GEMV's 10%. Attention's loops end too soon to repay the padding.
 file(GLOB aligned_sources CONFIGURE_DEPENDS simd/microkernels/*.cpp simd/matmul/*gemv.cpp)
 set_source_files_properties(${aligned_sources} PROPERTIES COMPILE_OPTIONS -falign-loops=64)
 

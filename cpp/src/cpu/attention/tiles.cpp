@@ -16,10 +16,12 @@ namespace {
 /// but is read in shorter pieces.
 constexpr std::int64_t usual_heads = 4;
 
-/// Between two tokens, a model's weights push its keys and values out of the cache. But heads this
-/// narrow belong to models that fit it.
+/// Between two tokens, a model's weights push its keys and values out of the cache. A model with
+/// very narrow heads is likely to fit it, unless it has many keys.
 bool is_likely_cached(const Layout& layout) {
-  return layout.shape[3] <= 32 && element_count(layout.shape) < (1 << 19);
+  constexpr std::int64_t most_features = 32;
+  constexpr std::int64_t most_elements = 1 << 19;
+  return layout.shape[3] <= most_features && element_count(layout.shape) < most_elements;
 }
 
 const AttentionRoutines& attention_routines() {

@@ -52,7 +52,7 @@ GemmOperand operand_of(const Microkernel& kernel, const Product& product, Side s
   return operand;
 }
 
-/// Whether the rows of a float32 result have cache lines in common with the pieces beside it.
+/// Whether sums written in the result's rows would have cache lines in common with another piece's.
 bool shares_cache_lines(const Product& piece) {
   const std::int64_t stride = piece.result.rows.stride;
   return stride != piece.columns && stride % cache_line_floats != 0;
@@ -192,7 +192,7 @@ class BlockedGemm final : public Gemm {
     const MicrokernelScope scope(&kernel_);
     const BlockedPiece blocked = blocked_piece(piece);
     const bool left_can_stay = can_stay(Side::Left) && !repays_copy(piece);
-    // Threads would hand such lines back and forth for each block of depth.
+    // Two threads would hand a cache line of the result back and forth for each block of depth.
     const bool keeps_apart = blocked.depth < piece.depth && shares_cache_lines(piece);
     const auto in_result = keeps_apart ? std::nullopt : sums_in_result(piece, sum_unit_);
     const auto sums_from = [&](std::int64_t column) -> SumRows {

@@ -104,6 +104,11 @@ bool suits_system_sgemm(const Product& product);
 /// For float32 alone.
 std::unique_ptr<Gemm> make_blas_gemm(Sgemm* sgemm, const Product& largest);
 
+/// Whether float32 has so few multiplications that plain loops beat the setting up of tiles.
+inline bool is_tiny(const Product& product) {
+  return product.is_all_float32() && product.volume() <= 64;
+}
+
 /// Plain loops, for operands and a result that share a dtype other than bool or a half.
 std::unique_ptr<Gemm> make_plain_gemm(Dtype dtype);
 

@@ -52,9 +52,6 @@ constexpr std::int64_t tiny_row_block_bytes = 2048;
 /// With this many rows, packing the right operand takes under a tenth of a row block's time.
 constexpr std::int64_t rows_that_repay_packing = 128;
 
-/// Up to this many multiplications, plain loops beat the setting up of tiles.
-constexpr std::int64_t tiny_volume = 64;
-
 /// With more rows in all, one expert may get many. Its cost is then too uncertain for long tasks.
 constexpr std::int64_t most_rows_cut_as_gemv = 32;
 
@@ -210,8 +207,7 @@ void Scheduler::choose_gemm(Product largest, std::int64_t typical_rows, bool is_
   }
 
   const Dtype result = largest.result.dtype;
-  const bool is_plain =
-      !sums_in_float(result) || (largest.is_all_float32() && largest.volume() <= tiny_volume);
+  const bool is_plain = !sums_in_float(result) || is_tiny(largest);
   largest = resized(largest, Grid(largest, units_).largest_piece());
   // Longer pieces would save little, and their threads would claim the next task too early.
   most_joined_rows_ = std::min(largest.rows, 2 * rows_that_repay_packing - 1);

@@ -20,14 +20,12 @@ constexpr std::int64_t most_small_elements = 3 * 64 * 64;
 /// The hardware's own prefetching runs further ahead than this.
 constexpr std::int64_t fewest_elements_to_prefetch = 1024;
 
-/// So few multiply-adds take less time one by one than their operands take to pack.
-constexpr double most_scalar_volume = 64;
-
 std::int64_t elements_in(const Extents& size) {
   return (size.rows + size.columns) * size.depth + size.rows * size.columns;
 }
 
-void multiply_scalars(const Product& product) {
+/// Unlike the plain GEMM, it packs nothing.
+void multiply_tiny(const Product& product) {
   const Matrix& left = product.left;
   const Matrix& right = product.right;
   auto* result = reinterpret_cast<float*>(product.result.origin);
@@ -65,7 +63,7 @@ class SmallBatchKernel final : public Kernel {
 
   WorkEstimate estimate() const override {
     WorkEstimate estimate = team_.estimate();
-    estimate.microkernel = is_scalar_ ? "plain"
+    estimate.microkernel = is_tiny_   ? "plain"
                            : is_gemv_ ? "gemv"
                                       : microkernel_for(problem_.product).name;
     return estimate;
@@ -78,8 +76,8 @@ class SmallBatchKernel final : public Kernel {
       Product next = product;
       for (std::int64_t position = begin; position < end; ++position) {
         problem_.place(product, position, arguments);
-        if (is_scalar_) {
-          multiply_scalars(product);
+        if (is_tiny_) {
+          multiply_tiny(product);
         } else if (is_gemv_) {
           gemv_.multiply(product, floats);
         } else {
@@ -128,8 +126,7 @@ class SmallBatchKernel final : public Kernel {
   MatmulProblem problem_;
   Gemv gemv_;
   bool is_gemv_;
-  bool is_scalar_ =
-      problem_.product.is_all_float32() && problem_.product.volume() <= most_scalar_volume;
+  bool is_tiny_ = is_tiny(problem_.product);
   bool prefetches_ = elements_in(problem_.product) >= fewest_elements_to_prefetch;
   Team team_;
   std::int64_t right_;  ///< These two count floats of the scratch, which starts with the left rows.
@@ -139,11 +136,12 @@ class SmallBatchKernel final : public Kernel {
 }  // namespace
 
 bool is_small(const Product& product) {
-  // Transposing a small product pays only if its columns would leave half of a vector idle.
-  const bool is_transposed =
+  // This kernel's prefetching outweighs the packing that a narrow GEMM saves, but not idle lanes.
+  const bool repays_transposing =
       is_narrow(product) && 2 * product.columns <= routines<FloatMicrokernel>().lanes;
-  return sums_in_float(product.result.dtype) && !is_transposed && !suits_system_sgemm(product) &&
-         product.depth > 0 && elements_in(product) <= most_small_elements &&
+  return sums_in_float(product.result.dtype) && !repays_transposing &&
+         !suits_system_sgemm(product) && product.depth > 0 &&
+         elements_in(product) <= most_small_elements &&
          microkernel_for(product).multiply == routines<FloatMicrokernel>().multiply;
 }
 

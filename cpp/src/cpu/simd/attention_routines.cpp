@@ -236,6 +236,7 @@ void softmax_rows(float* scores, Tile tile, const OnlineSoftmax& softmax) {
     raise_shift(softmax, query,
                 slack + reduce_lanes(largest, [](Floats a, Floats b) { return max(a, b); }));
   }
+  // Summing lanes is slow to finish, so it waits until the rows can overlap.
   Floats totals[tile_side];
   for (std::int64_t query = 0; query < tile.rows; ++query) {
     float* const row = scores + query * tile_side;
