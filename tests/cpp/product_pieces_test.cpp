@@ -44,7 +44,7 @@ struct RepeatedProduct final : cpu::ProductList {
   cpu::Product product;
 };
 
-TEST_CASE("A thread that looks ahead leaves another thread its first task") {
+TEST_CASE("A thread that looks ahead leaves the others their first tasks, and all brief ones") {
   Operand square({12, 12}, Dtype::Float32);
   const cpu::Matrix matrix = cpu::last_two_axes(square.layout).placed_at(square.data(), 0);
   const RepeatedProduct products({{12, 12, 12},
@@ -70,6 +70,16 @@ TEST_CASE("A thread that looks ahead leaves another thread its first task") {
   CHECK(first.take() == ahead);
   CHECK(second.take() != nullptr);
   CHECK(first.take() == nullptr);
+
+  cpu::SharedProducts brief = shared;
+  brief.is_brief = true;
+  cpu::TaskQueue brief_tasks(4, /*is_shared=*/true);
+  cpu::PieceQueue early(brief, brief_tasks);
+  cpu::PieceQueue late(brief, brief_tasks);
+  CHECK(early.take() != nullptr);
+  CHECK(late.take() != nullptr);
+  CHECK(early.peek() == nullptr);
+  CHECK(brief_tasks.claimed() == 2);
 }
 
 }  // namespace

@@ -89,7 +89,10 @@ bool PieceQueue::start_product() {
   if (start >= to_) return false;
   const std::int64_t index = next_product_++;
   product_cost_ = static_cast<double>(products.cost_before(index + 1)) - start;
-  if (product_cost_ == 0) return true;
+  if (product_cost_ == 0) {
+    next_product_ = product_at(products, start);  // With few tokens, most experts are empty.
+    return true;
+  }
   new (&product_) Product(products.at(index));  // An assignment would copy it once more.
   is_one_piece_ = start >= from_ && start + product_cost_ <= to_ &&
                   product_.rows <= shared_.units.block_rows &&

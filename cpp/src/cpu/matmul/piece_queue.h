@@ -24,6 +24,9 @@ struct SharedProducts {
   double largest_whole_block;  ///< By cost.
   std::int64_t most_joined_rows;
   int threads;
+  /// A task is then often a single block, so a thread that looked ahead would claim its next task
+  /// before it knows whether it will be the first to finish.
+  bool is_brief = false;
 };
 
 /// Goes through a task's products, their row blocks, and the pieces of those. It claims the next
@@ -34,7 +37,9 @@ class PieceQueue final : public Lookahead {
   PieceQueue(const SharedProducts& shared, TaskQueue& tasks) : shared_(shared), tasks_(tasks) {}
 
   /// It leaves the first round of tasks to the threads that are still starting.
-  const Piece* peek() override { return find_next(tasks_.claimed() >= shared_.threads); }
+  const Piece* peek() override {
+    return find_next(!shared_.is_brief && tasks_.claimed() >= shared_.threads);
+  }
   /// Removes the next piece from the queue. It stays valid until this is called again.
   const Piece* take() {
     const Piece* const piece = find_next(/*may_claim=*/true);

@@ -173,9 +173,9 @@ Scheduler::Scheduler(const Product& largest, const Extents& typical_size, std::i
       std::clamp<double>(nanoseconds / shortest_task_nanoseconds, 1, nominal_threads));
   const int cut_for = gemm_->depends_on_cuts() ? repaid : threads_;
   const bool is_even_gemv = is_gemv(typical) && largest.rows <= most_rows_cut_as_gemv;
-  const bool is_brief = nanoseconds < cut_for * brief_nanoseconds_per_thread;
+  is_brief_ = nanoseconds < cut_for * brief_nanoseconds_per_thread;
   // A GEMV takes fewer rounds too, since each of its tasks starts a new stream from memory.
-  cuts_ = cut_into_rounds(cut_for, nanoseconds, is_brief || is_even_gemv ? 0.25 : 0.5);
+  cuts_ = cut_into_rounds(cut_for, nanoseconds, is_brief_ || is_even_gemv ? 0.25 : 0.5);
   if (cuts_.size() > 2) shorten_row_blocks(typical, count, is_single, cut_for);
   share_left(typical, count);
 
@@ -309,8 +309,8 @@ void Scheduler::run(const ProductList& products, std::byte* workspace) const {
   const SharedPacking packing(products, units_, *gemm_, shared_size_, threads_, workspace);
   const auto cost = static_cast<double>(products.cost_before(products.size()));
   const SharedProducts shared = {
-      products,          units_,  *gemm_, packing, cuts_, cost, cost / (2 * threads_),
-      most_joined_rows_, threads_};
+      products,          units_,   *gemm_,   packing, cuts_, cost, cost / (2 * threads_),
+      most_joined_rows_, threads_, is_brief_};
   parallel_claims(std::ssize(cuts_) - 1, threads_, [&](TaskQueue& tasks, int thread) {
     std::byte* scratch = workspace + shared_size_.bytes() +
                          static_cast<std::size_t>(thread) * gemm_->scratch_bytes();
