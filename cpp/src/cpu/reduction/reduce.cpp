@@ -291,9 +291,10 @@ class ReduceKernel final : public Kernel {
                 1});
       rows = depth;
     });
-    for (; rows > 1; rows -= rows / 2) {
+    for (; rows > 2; rows -= rows / 2) {
       combine_into(totals, totals + (rows - rows / 2) * row_bytes, rows / 2 * group.width);
     }
+    if (rows == 2) return combine_({results, {totals, totals + row_bytes}, group.width});
     if (totals != results) copy_({results, {totals}, group.width});
   }
 
