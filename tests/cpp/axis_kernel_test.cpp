@@ -124,6 +124,22 @@ TEST_CASE("long sums keep their precision") {
   }
 }
 
+TEST_CASE("short sums down columns keep their precision, whatever the width") {
+  for (const std::int64_t length : {2, 5, 128, 341, 512}) {
+    for (const std::int64_t width : {2, 3, 8, 13, 16, 21, 70}) {
+      CAPTURE(length);
+      CAPTURE(width);
+      const auto term = [](const Index& index) { return 0.1F * static_cast<float>(1 + index[2]); };
+      const Operand x(Dtype::Float32, {2, length, width});
+      for_each_index(x.layout.shape, [&](const Index& index) { x.set(index, term(index)); });
+      const Operand sums(Dtype::Float32, {2, 1, width});
+      run(Reduce{Combiner::Sum, {1}}, {x}, {sums});
+      const auto exact = [&](const Index& index) { return double{term(index)} * length; };
+      CHECK(mismatches(sums, exact, 1e-6) == 0);
+    }
+  }
+}
+
 TEST_CASE("reducing nothing gives the identity") {
   const auto reduce_nothing = [](Combiner combiner, Dtype dtype) {
     const Operand result(dtype, {1, 3});

@@ -29,7 +29,7 @@ class ArgReduceKernel final : public AxisKernel {
  public:
   ArgReduceKernel(const ArgReduce& spec, const KernelLayouts& layouts)
       : AxisKernel(layouts, spec.axis, 0.4),
-        reduce_rows_(reduce_routine(spec.combiner, working_dtype(layouts.inputs[0].dtype))),
+        reduce_rows_(reduce_routines(spec.combiner, working_dtype(layouts.inputs[0].dtype)).rows),
         find_(visit_working_dtype(layouts.inputs[0].dtype,
                                   []<class Stored>() { return &find<Stored>; })) {}
 

@@ -28,12 +28,11 @@ void reduce_rows(std::byte* results, const std::byte* elements, std::int64_t row
 
 }  // namespace
 
-ReduceRoutine reduce_routine(Combiner combiner, Dtype dtype) {
-  if (dtype == Dtype::Float32) {
-    if (const ReduceRoutine routine = vector_routines().reduction(combiner)) return routine;
-  }
-  return visit_combiner(combiner, dtype, []<Combiner Kind, class Stored>() -> ReduceRoutine {
-    return reduce_rows<Kind, Stored>;
+ReduceRoutines reduce_routines(Combiner combiner, Dtype dtype) {
+  const ReduceRoutines with_vectors = vector_routines().reductions(combiner);
+  if (dtype == Dtype::Float32 && with_vectors.rows != nullptr) return with_vectors;
+  return visit_combiner(combiner, dtype, []<Combiner Kind, class Stored>() {
+    return ReduceRoutines{reduce_rows<Kind, Stored>, nullptr};
   });
 }
 

@@ -27,9 +27,14 @@ struct BlockCall {
 
 using BlockRoutine = void (*)(const BlockCall& call);
 
-/// Combines the elements of each of `rows` adjacent rows into one.
-using ReduceRoutine = void (*)(std::byte* results, const std::byte* elements, std::int64_t rows,
+/// Makes `count` results from a dense tile, each by combining `length` of its elements.
+using ReduceRoutine = void (*)(std::byte* results, const std::byte* elements, std::int64_t count,
                                std::int64_t length);
+
+struct ReduceRoutines {
+  ReduceRoutine rows;     ///< Gives a result for each row.
+  ReduceRoutine columns;  ///< Gives one for each column. Null if the op has no vector form.
+};
 
 /// Where rows start, in bytes: as listed, or if there is no list, `pitch` apart.
 struct RowPlaces {
@@ -49,7 +54,7 @@ BlockRoutine element_routine(ElementOp op, Dtype dtype);
 /// Between working dtypes, or between half precision and float32.
 BlockRoutine cast_routine(Dtype from, Dtype to);
 BlockRoutine copy_routine(Dtype dtype);
-ReduceRoutine reduce_routine(Combiner combiner, Dtype dtype);
+ReduceRoutines reduce_routines(Combiner combiner, Dtype dtype);
 
 /// Roughly how long `element_routine` takes for each element.
 double nanoseconds_per_element(ElementOp op, Dtype dtype);
@@ -60,7 +65,7 @@ ElementOp op_of(Combiner combiner);
 struct VectorRoutines {
   /// These two give null for an op that has no vector form.
   BlockRoutine (*element)(ElementOp op);
-  ReduceRoutine (*reduction)(Combiner combiner);
+  ReduceRoutines (*reductions)(Combiner combiner);
   BlockRoutine from_float16;
   BlockRoutine from_bfloat16;
   BlockRoutine to_float16;

@@ -33,7 +33,7 @@ class RepairKernel final : public Kernel {
         shape_(layouts.outputs[0].shape),
         dtype_(layouts.outputs[0].dtype),
         widen_(is_half(dtype_) ? cast_routine(dtype_, Dtype::Float32) : nullptr),
-        add_up_(reduce_routine(Combiner::Sum, working_dtype(dtype_))),
+        add_up_(reduce_routines(Combiner::Sum, working_dtype(dtype_)).rows),
         team_(element_count(shape_), 0.1 * static_cast<double>(element_count(shape_))) {}
 
   WorkEstimate estimate() const override { return team_.estimate(); }

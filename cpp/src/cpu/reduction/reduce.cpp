@@ -32,6 +32,8 @@ constexpr double fewest_tasks = 32;
 constexpr double most_tasks = 128;
 /// Shorter runs do not fill the vectors of a horizontal reduction.
 constexpr std::int64_t shortest_horizontal_run = 8;
+/// More tiles of columns are quicker to combine whole.
+constexpr std::int64_t most_tiles_reduced_singly = 4;
 /// Rows this wide repay a call each, so they are read where they lie.
 constexpr std::int64_t wide_row = 64;
 /// The same, when it is a call for each step of a program.
@@ -81,13 +83,13 @@ class ReduceKernel final : public Kernel {
         input_(stored_dtype_, pitch_of(Input)),
         output_(stored_dtype_, {0, kept_.inner_stride(Output)}),
         combine_(element_routine(op_of(reduction.spec.combiner), dtype_)),
-        copy_(copy_routine(dtype_)),
-        reduce_rows_(reduce_routine(reduction.spec.combiner, dtype_)) {
+        copy_(copy_routine(dtype_)) {
     visit_working_dtype(dtype_, [&]<class Stored>() {
       write(identity_.data(), identity_of<Stored>(reduction.spec.combiner));
     });
     choose_tile(size_of(reduction.leader.dtype),
                 reduction.program != nullptr ? wide_program_row : wide_row);
+    reduce_tile_ = choose_routine(reduce_routines(reduction.spec.combiner, dtype_));
     if (reduction.program != nullptr) fuse_program(*reduction.program, reduction.layouts.inputs);
     divide_work();
   }
@@ -183,6 +185,15 @@ class ReduceKernel final : public Kernel {
     groups_ = kept_.size() / kept_.inner_extent() * groups_per_run_;
   }
 
+  /// Null if the tiles are better combined whole.
+  ReduceRoutine choose_routine(const ReduceRoutines& routines) const {
+    if (is_horizontal_) return routines.rows;
+    // The routine has four running totals, and none may take more terms than a leaf does.
+    const bool suits =
+        depth_ > 1 && depth_ <= 4 * leaf_tiles && tiles_ <= most_tiles_reduced_singly;
+    return suits ? routines.columns : nullptr;
+  }
+
   void divide_work() {
     const double nanoseconds = (0.15 + (program_ ? program_->nanoseconds_per_element() : 0)) *
                                static_cast<double>(kept_.size() * reduced_.size());
@@ -197,7 +208,7 @@ class ReduceKernel final : public Kernel {
     if (program_) team_.reserve(program_->scratch_bytes());  // At the start of the scratch.
     group_bytes_ = whole_cache_lines(width_ * size_);
     buffer_ = team_.reserve(input_.buffer_bytes({depth_, width_}));
-    totals_ = team_.reserve(is_horizontal_ ? group_bytes_ : depth_ * width_ * size_);
+    totals_ = team_.reserve(reduce_tile_ != nullptr ? group_bytes_ : depth_ * width_ * size_);
     const auto levels =
         static_cast<std::int64_t>(std::bit_width(static_cast<std::uint64_t>(tiles_ / leaf_tiles)));
     stack_ = team_.reserve(levels * group_bytes_);
@@ -239,8 +250,8 @@ class ReduceKernel final : public Kernel {
                     std::byte* stack) const {
     if (begin == end) return copy_({results, {identity_.data()}, group.width, 1});
     if (end - begin <= leaf_tiles) {
-      return is_horizontal_ ? row_leaf(group, begin, end, results)
-                            : column_leaf(group, begin, end, results);
+      return reduce_tile_ != nullptr ? reduce_then_combine(group, begin, end, results)
+                                     : combine_then_reduce(group, begin, end, results);
     }
     const std::int64_t middle = begin + (end - begin) / 2;
     reduce_tiles(group, begin, middle, results, stack);
@@ -264,21 +275,21 @@ class ReduceKernel final : public Kernel {
         });
   }
 
-  /// For tiles that have a row for each result.
-  void row_leaf(const Group& group, std::int64_t begin, std::int64_t end,
-                std::byte* results) const {
+  /// A leaf that reduces each tile by itself.
+  void reduce_then_combine(const Group& group, std::int64_t begin, std::int64_t end,
+                           std::byte* results) const {
     std::byte* partial = results;
     for_each_tile(group, begin, end, [&](const std::byte* elements, std::int64_t depth) {
-      reduce_rows_(partial, elements, group.width, depth);
+      reduce_tile_(partial, elements, group.width, depth);
       if (partial != results) combine_into(results, partial, group.width);
       partial = group.scratch + totals_;
     });
   }
 
-  /// For tiles that have a column for each result. They are combined whole, however narrow they
-  /// are, and only the rows of the outcome are combined with each other.
-  void column_leaf(const Group& group, std::int64_t begin, std::int64_t end,
-                   std::byte* results) const {
+  /// A leaf of tiles that have a column for each result. They are combined whole, however narrow
+  /// they are, and only the rows of the outcome are combined with each other.
+  void combine_then_reduce(const Group& group, std::int64_t begin, std::int64_t end,
+                           std::byte* results) const {
     std::byte* totals = depth_ == 1 ? results : group.scratch + totals_;
     const std::int64_t row_bytes = group.width * size_;
     std::int64_t rows = 0;  // Those of `totals` that hold something.
@@ -317,7 +328,7 @@ class ReduceKernel final : public Kernel {
   TileAccess output_;
   BlockRoutine combine_;
   BlockRoutine copy_;
-  ReduceRoutine reduce_rows_;
+  ReduceRoutine reduce_tile_ = nullptr;
   std::array<std::byte, sizeof(double)> identity_{};
 
   // A tile spans `width_` results along the innermost kept loop, and `depth_` elements of each

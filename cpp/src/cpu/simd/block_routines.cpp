@@ -68,6 +68,7 @@ template <class Element>
 
 template <class Op, class Result, class... Operands>
 void map(const BlockCall& call, Operands... operands) {
+  const UpperLaneGuard guard;
   auto* result = reinterpret_cast<Result*>(call.result);
   const std::int64_t count = call.count;
   if (count < lanes) return put_first(result, Op::apply(operands.first(count)...), count);
@@ -153,47 +154,72 @@ BlockRoutine element(ElementOp op) {
   return op == ElementOp::Select ? select : by_op[static_cast<int>(op)];
 }
 
-template <class Op>
-float reduce_row(const float* x, std::int64_t length, float identity) {
+/// Combines `count` vectors, lane by lane. `fetch` gives the one at an index.
+template <class Op, class Fetch>
+[[gnu::always_inline]] inline Floats reduce_vectors(std::int64_t count, float identity,
+                                                    const Fetch& fetch) {
   Floats total = broadcast(identity);
   std::int64_t index = 0;
-  if (length >= 4 * lanes) {
+  if (count >= 4) {
     // Four running totals hide the latency of one.
     Floats totals[4] = {total, total, total, total};
-    for (; index + 4 * lanes <= length; index += 4 * lanes) {
+    for (; index + 4 <= count; index += 4) {
 #pragma GCC unroll 4
       for (int part = 0; part < 4; ++part) {
-        totals[part] = Op::apply(totals[part], load(x + index + part * lanes));
+        totals[part] = Op::apply(totals[part], fetch(index + part));
       }
     }
     total = Op::apply(Op::apply(totals[0], totals[1]), Op::apply(totals[2], totals[3]));
   }
-  for (; index + lanes <= length; index += lanes) total = Op::apply(total, load(x + index));
-  if (index < length) total = Op::apply(total, load_tail(x, length, identity));
-  return reduce_lanes(total, [](Floats a, Floats b) { return Op::apply(a, b); });
+  for (; index < count; ++index) total = Op::apply(total, fetch(index));
+  return total;
 }
 
 template <class Op, const float& Neutral>
-void reduce_rows(std::byte* results, const std::byte* elements, std::int64_t rows,
+void reduce_rows(std::byte* results, const std::byte* elements, std::int64_t count,
                  std::int64_t length) {
-  for (std::int64_t row = 0; row < rows; ++row) {
+  for (std::int64_t row = 0; row < count; ++row) {
+    const float* x = Varying{elements}.at(row * length);
+    Floats total = reduce_vectors<Op>(length / lanes, Neutral,
+                                      [x](std::int64_t index) { return load(x + index * lanes); });
+    if (length % lanes != 0) total = Op::apply(total, load_tail(x, length, Neutral));
     reinterpret_cast<float*>(results)[row] =
-        reduce_row<Op>(Varying{elements}.at(row * length), length, Neutral);
+        reduce_lanes(total, [](Floats a, Floats b) { return Op::apply(a, b); });
   }
 }
 
-ReduceRoutine reduction(Combiner combiner) {
+template <class Op, const float& Neutral>
+void reduce_columns(std::byte* results, const std::byte* elements, std::int64_t count,
+                    std::int64_t length) {
+  const Varying x{elements};
+  auto* totals = reinterpret_cast<float*>(results);
+  if (count < lanes) {
+    const auto fetch = [&](std::int64_t row) { return load_first(x.at(row * count), count); };
+    return store_first(totals, reduce_vectors<Op>(length, Neutral, fetch), count);
+  }
+  for (std::int64_t next = 0; next < count; next += lanes) {
+    // The last vector may overlap the one before it.
+    const std::int64_t column = next + lanes <= count ? next : count - lanes;
+    const auto fetch = [&](std::int64_t row) { return x.whole(row * count + column); };
+    store(totals + column, reduce_vectors<Op>(length, Neutral, fetch));
+  }
+}
+
+template <class Op, const float& Neutral>
+constexpr ReduceRoutines reductions_by = {reduce_rows<Op, Neutral>, reduce_columns<Op, Neutral>};
+
+ReduceRoutines reductions(Combiner combiner) {
   static constexpr float zero = 0;
   static constexpr float one = 1;
   static constexpr float lowest = -infinity;
   switch (combiner) {
-    case Combiner::Sum: return reduce_rows<Add, zero>;
-    case Combiner::Product: return reduce_rows<Multiply, one>;
-    case Combiner::Max: return reduce_rows<Maximum, lowest>;
-    case Combiner::Min: return reduce_rows<Minimum, infinity>;
+    case Combiner::Sum: return reductions_by<Add, zero>;
+    case Combiner::Product: return reductions_by<Multiply, one>;
+    case Combiner::Max: return reductions_by<Maximum, lowest>;
+    case Combiner::Min: return reductions_by<Minimum, infinity>;
     case Combiner::LogAddExp: break;
   }
-  return nullptr;
+  return {nullptr, nullptr};
 }
 
 /// A square of elements of `Size` bytes that is transposed in registers, a vector for each row.
@@ -264,7 +290,7 @@ void transpose_tile(std::byte* destination, RowPlaces to, const std::byte* sourc
 
 constexpr VectorRoutines table = {
     .element = element,
-    .reduction = reduction,
+    .reductions = reductions,
     .from_float16 = unary<Identity, float, Float16>,
     .from_bfloat16 = unary<Identity, float, BFloat16>,
     .to_float16 = unary<Identity, Float16>,

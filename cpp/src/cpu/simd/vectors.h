@@ -190,6 +190,17 @@ template <class Vector>
 #endif
 }
 
+/// SSE code, such as a routine's caller, stalls while the upper lanes of a register are in use. GCC
+/// clears them before a return, but may forget to after a call that passes a vector. A routine that
+/// makes such calls holds one of these.
+struct UpperLaneGuard {
+  [[gnu::always_inline]] ~UpperLaneGuard() {
+#if defined(__AVX2__)
+    _mm256_zeroupper();
+#endif
+  }
+};
+
 // Loads and stores need no alignment.
 
 /// GCC treats a memcpy as a load of integers, and then spills vectors to turn them into floats.
