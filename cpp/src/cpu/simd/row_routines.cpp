@@ -139,7 +139,8 @@ struct NormStatistics {
   float scale;
 };
 
-NormStatistics statistics_of(const float* x, std::int64_t length, const Norm& spec) {
+[[gnu::always_inline]] inline NormStatistics statistics_of(const float* x, std::int64_t length,
+                                                           const Norm& spec) {
   const auto count = static_cast<float>(length);
   const float mean = spec.centred ? sum_row(length, identity, x) / count : 0;
   const float squares =
