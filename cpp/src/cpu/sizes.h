@@ -6,6 +6,8 @@
 namespace plait::cpu {
 
 inline constexpr std::int64_t cache_line = 64;
+/// Keeps what different threads write on different cache lines, even where those are paired.
+inline constexpr std::int64_t cache_line_pair = 2 * cache_line;
 
 constexpr std::int64_t divide_up(std::int64_t value, std::int64_t divisor) {
   return (value + divisor - 1) / divisor;

@@ -16,12 +16,10 @@
 
 #include "core/backend.h"
 #include "core/locking.h"
+#include "cpu/sizes.h"
 
 namespace plait::cpu {
 namespace {
-
-/// Keeps what different threads write on different cache lines, even where those are paired.
-constexpr std::size_t cache_line_pair = 128;
 
 /// Longer than the gap between two kernels of a plan, and about the cost of a few wake-ups.
 constexpr std::chrono::microseconds spin_time{100};

@@ -6,6 +6,8 @@
 #include <cstdint>
 #include <optional>
 
+#include "cpu/sizes.h"
+#include "cpu/task_shares.h"
 #include "plait/cpu.h"
 
 namespace plait::cpu {
@@ -74,11 +76,16 @@ void parallel_for(std::int64_t task_count, int threads, const Body& body) {
 }
 
 /// Calls `body(begin, end, thread)` for consecutive ranges of `grain` items that cover [0, count).
-/// The ranges do not depend on the number of threads.
+/// The ranges do not depend on the number of threads. They start in no order, and may go on
+/// starting after one has thrown.
 template <class Body>
 void parallel_ranges(std::int64_t count, std::int64_t grain, int threads, const Body& body) {
-  parallel_for((count + grain - 1) / grain, threads, [&](std::int64_t task, int thread) {
-    body(task * grain, std::min(count, (task + 1) * grain), thread);
+  const std::int64_t ranges = divide_up(count, grain);
+  TaskShares shares(ranges, threads);
+  parallel_claims(ranges, threads, [&](TaskQueue& /*in_order*/, int thread) {
+    shares.run(thread, [&](std::int64_t range) {
+      body(range * grain, std::min(count, (range + 1) * grain), thread);
+    });
   });
 }
 

@@ -54,6 +54,29 @@ TEST_CASE("Ranges cover their items with the given grain") {
   CHECK((ends == std::vector<std::int64_t>{10, 20, 25}));
 }
 
+TEST_CASE("Each range runs once, even if most of the threads that have a share never start") {
+  for (const int threads : {1, 2, 3, 64, 200}) {
+    for (const std::int64_t count : {0, 1, 2, 5, 63, 1000}) {
+      std::vector<int> runs(static_cast<std::size_t>(count));
+      parallel_ranges(count, 1, threads,
+                      [&](std::int64_t begin, std::int64_t, int) { ++runs.data()[begin]; });
+      CHECK(std::ranges::count(runs, 1) == count);
+    }
+  }
+}
+
+TEST_CASE("A thread takes its own share of the tasks first, and then what the others have left") {
+  TaskShares shares(9, 3);
+  std::vector<std::int64_t> by_second;
+  std::vector<std::int64_t> by_third;
+  shares.run(1, [&](std::int64_t task) {
+    by_second.push_back(task);
+    if (task == 4) shares.run(2, [&](std::int64_t other) { by_third.push_back(other); });
+  });
+  CHECK((by_second == std::vector<std::int64_t>{3, 4}));
+  CHECK((by_third == std::vector<std::int64_t>{6, 7, 8, 0, 1, 2, 5}));
+}
+
 TEST_CASE("Sleeping threads wake up, each with a number of its own") {
   for (int round = 0; round < 3; ++round) {
     std::vector<int> uses(static_cast<std::size_t>(usable_threads()));
