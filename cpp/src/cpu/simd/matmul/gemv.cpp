@@ -13,8 +13,9 @@ template <class Element>
   return load_first(source, count);
 }
 
-/// The dot products of `Rows` rows with the contiguous columns that are taken together.
-template <int Rows, class Element>
+/// The dot products of `Rows` rows with the contiguous columns that are taken together. The
+/// first pass brings those from memory, and later ones find them in the cache.
+template <int Rows, bool IsFirstPass, class Element>
 [[gnu::always_inline]] inline void dot_columns(const GemvProduct& product, std::int64_t first_row,
                                                const Element* const (&columns)[columns_together],
                                                std::int64_t first_column,
@@ -25,7 +26,9 @@ template <int Rows, class Element>
   const auto add = [&](std::int64_t step, const auto& read) __attribute__((always_inline)) {
 #pragma GCC unroll 4
     for (int column = 0; column < columns_together; ++column) {
-      const Floats weights = in_register<Rows>(read(columns[column] + step));
+      Floats weights = read(columns[column] + step);
+      // Two fused loads are fewer instructions, so more cache misses are under way at once.
+      if constexpr (!IsFirstPass || Rows > 2) weights = in_register<Rows>(weights);
 #pragma GCC unroll 4
       for (int row = 0; row < Rows; ++row) {
         const Floats values = read(left + row * product.left.stride + step);
@@ -37,8 +40,7 @@ template <int Rows, class Element>
   const std::int64_t depth = product.depth;
   std::int64_t step = 0;
   for (; step + cache_line_elements <= depth; step += cache_line_elements) {
-    // Later passes would only ask for the same lines again, and compete with the loads.
-    if (first_row == 0) prefetcher.run(columns[0], step * std::int64_t{sizeof(Element)});
+    if constexpr (IsFirstPass) prefetcher.run(columns[0], step * std::int64_t{sizeof(Element)});
 #pragma GCC unroll 4
     for (int part = 0; part < cache_line_elements; part += lanes) add(step + part, read_whole);
   }
@@ -64,7 +66,11 @@ template <int Rows, class Element>
                                                  std::int64_t first_column,
                                                  ColumnPrefetcher prefetcher) {
   for (; row + Rows <= product.rows; row += Rows) {
-    dot_columns<Rows>(product, row, columns, first_column, prefetcher);
+    if (row == 0) {
+      dot_columns<Rows, true>(product, row, columns, first_column, prefetcher);
+    } else {
+      dot_columns<Rows, false>(product, row, columns, first_column, prefetcher);
+    }
   }
   if constexpr (Rows > 1) dot_in_passes<Rows - 1>(product, row, columns, first_column, prefetcher);
 }

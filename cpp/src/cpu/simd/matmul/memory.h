@@ -66,13 +66,13 @@ inline std::int64_t columns_ahead(std::int64_t bytes) {
 
 /// Prefetches later columns while those that are taken together are read side by side. Where
 /// short columns follow each other without a gap, it asks in the order of memory, which is a sixth
-/// faster. Columns of more than a page are better left as streams of their own.
+/// faster. Columns of about a page or more are better left as streams of their own.
 class ColumnPrefetcher {
  public:
   /// Each column has `bytes`, of which `chunk_bytes` are read at a time.
   ColumnPrefetcher(std::int64_t stride, std::int64_t bytes, std::int64_t chunk_bytes)
       : distance_(columns_ahead(bytes) * stride),
-        pace_(stride == bytes && bytes <= page_bytes ? columns_together : 1),
+        pace_(stride == bytes && bytes <= most_short_bytes ? columns_together : 1),
         spacing_(pace_ > 1 ? chunk_bytes : stride) {}
 
   /// For the chunks at this byte of the columns that start with `first`.
@@ -84,7 +84,7 @@ class ColumnPrefetcher {
   }
 
  private:
-  static constexpr std::int64_t page_bytes = 4096;
+  static constexpr std::int64_t most_short_bytes = 3072;
 
   std::int64_t distance_;
   std::int64_t pace_;
