@@ -171,7 +171,10 @@ class ReduceKernel final : public Kernel {
       width_ = has_gaps && run >= wide ? 1 : block_capacity / depth_;
       width_ = std::min(width_, kept_.inner_extent());
     } else if (kept_.inner_stride(Input) == stored_size) {
-      width_ = std::min(kept_.inner_extent(), block_capacity);
+      // Groups of about one width make equal shares for the threads.
+      const std::int64_t extent = kept_.inner_extent();
+      width_ = std::min(extent, round_up(divide_up(extent, divide_up(extent, block_capacity)),
+                                         cache_line / size_));
       const bool has_gaps = reduced_.inner_stride(Input) != width_ * stored_size;
       const bool by_rows = width_ >= wide && (has_gaps || run <= leaf_tiles);
       depth_ = by_rows ? 1 : std::min(run, block_capacity / width_);
