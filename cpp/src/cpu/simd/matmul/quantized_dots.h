@@ -115,7 +115,8 @@ struct Fastest<E4M3Code> {
 /// moves by at most 1.01 * 2^-23 of the largest of them, or by 2^-127 if that is more.
 template <class Code>
 struct ByteDot {
-  static constexpr int most_rows = most_gemv_rows;
+  /// Spreading codes that straddle bytes takes about as long as multiplying them.
+  static constexpr int most_rows = 8 % Code::bits == 0 ? most_gemv_rows : 3;
   static constexpr int per_byte = codes_per_byte<Code>;
   static constexpr int digits = 3;
 
