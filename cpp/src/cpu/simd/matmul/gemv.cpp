@@ -80,8 +80,9 @@ void multiply_by_columns(const GemvProduct& product, const Matrix& right) {
   // The sums of a pass take half of the registers.
   constexpr int pass_rows = register_count / 2 / columns_together;
   constexpr auto size = static_cast<std::int64_t>(sizeof(Element));
-  const ColumnPrefetcher prefetcher(right.columns.stride * size, product.depth * size, cache_line);
+  ColumnPrefetcher prefetcher(right.columns.stride * size, product.depth * size, cache_line);
   for (std::int64_t first = 0; first < product.columns; first += columns_together) {
+    prefetcher.stop_near_end(product.columns - first);
     const Element* columns[columns_together];
     for (int column = 0; column < columns_together; ++column) {
       columns[column] = reinterpret_cast<const Element*>(right.origin) +
@@ -109,7 +110,8 @@ void add_rows(const GemvProduct& product, const Matrix& right, std::int64_t firs
   const SumRows sums = product.sums;
   const std::int64_t columns = product.columns;
   // The hardware prefetches an unbroken stream best by itself, but cannot follow one across gaps.
-  const bool has_gaps = right.rows.stride != columns;
+  const bool prefetches =
+      right.rows.stride != columns && first_step + (Steps - 1) * spacing + 2 < product.depth;
   const auto add = [&](std::int64_t column, const auto& read) __attribute__((always_inline)) {
     Floats weights[Steps];
     for (int index = 0; index < Steps; ++index) weights[index] = read(sources[index] + column);
@@ -124,7 +126,7 @@ void add_rows(const GemvProduct& product, const Matrix& right, std::int64_t firs
   const auto read_whole = [](const Element* source) { return load(source); };
   std::int64_t column = 0;
   for (; column + cache_line_elements <= columns; column += cache_line_elements) {
-    if (has_gaps) {
+    if (prefetches) {
       for (const Element* source : sources) {
         prefetch_ahead(source + column, 2 * right.rows.stride * right.element_bytes);
       }

@@ -47,7 +47,8 @@ template <class Element>
   }
 }
 
-/// Prefetches the memory this far on, which need not exist.
+/// Prefetches the memory this far on, which need not exist. If its page is not mapped, each call
+/// walks the page tables and takes a hundred times as long, so a loop stops at its operand's end.
 [[gnu::always_inline]] inline void prefetch_ahead(const void* address, std::int64_t bytes) {
   const auto ahead = reinterpret_cast<std::uintptr_t>(address) + static_cast<std::uintptr_t>(bytes);
   __builtin_prefetch(reinterpret_cast<const void*>(ahead));
@@ -71,9 +72,15 @@ class ColumnPrefetcher {
  public:
   /// Each column has `bytes`, of which `chunk_bytes` are read at a time.
   ColumnPrefetcher(std::int64_t stride, std::int64_t bytes, std::int64_t chunk_bytes)
-      : distance_(columns_ahead(bytes) * stride),
+      : ahead_(columns_ahead(bytes)),
+        distance_(ahead_ * stride),
         pace_(stride == bytes && bytes <= most_short_bytes ? columns_together : 1),
         spacing_(pace_ > 1 ? chunk_bytes : stride) {}
+
+  /// Called with the number of columns that are left, before each group of them.
+  void stop_near_end(std::int64_t columns) {
+    if (columns <= ahead_) distance_ = pace_ = spacing_ = 0;
+  }
 
   /// For the chunks at this byte of the columns that start with `first`.
   [[gnu::always_inline]] void run(const void* first, std::int64_t byte) const {
@@ -86,6 +93,7 @@ class ColumnPrefetcher {
  private:
   static constexpr std::int64_t most_short_bytes = 3072;
 
+  std::int64_t ahead_;
   std::int64_t distance_;
   std::int64_t pace_;
   std::int64_t spacing_;

@@ -2,7 +2,8 @@
 //
 // A lane holds four bytes, and each byte as many codes as fit it whole. Each kind of dot product
 // has these members:
-//   most_rows  Each row unpacks the codes anew, so with more it is cheaper to dequantize once.
+//   pass_rows  How many rows share one unpacking of the codes.
+//   most_rows  With more rows than this, it is cheaper to dequantize once.
 //   encode     (x, stored): converts x, a vector for each code of a lane, into no more vectors.
 //   multiply   (codes, stored, products): dot(codes, x) in each lane, for each column.
 #pragma once
@@ -25,6 +26,7 @@ template <class Code>
 struct FloatDot {
   /// Codes that straddle bytes take longer to unpack, and so does E2M1 without AVX-512.
   static constexpr int most_rows = 8 % Code::bits == 0 && (Code::has_biases || lanes == 16) ? 4 : 2;
+  static constexpr int pass_rows = 2;
   static constexpr int per_lane = codes_per_lane<Code>;
 
   static constexpr int offset_of(int place) {
@@ -38,18 +40,19 @@ struct FloatDot {
     }
   }
 
-  [[gnu::always_inline]] static void multiply(Words (&codes)[columns_together], const float* stored,
+  [[gnu::always_inline]] static void multiply(const Words (&codes)[columns_together],
+                                              const float* stored,
                                               Floats (&products)[columns_together]) {
 #pragma GCC unroll 16
     for (int place = 0; place < per_lane; ++place) {
       const Floats x = load(stored + place * lanes);
 #pragma GCC unroll 4
       for (int column = 0; column < columns_together; ++column) {
-        if (place == per_lane / 2) codes[column] >>= 16;
-        const Words field = codes[column] & ((1U << Code::bits) - 1) << offset_of(place);
+        const Words half = place < per_lane / 2 ? codes[column] : codes[column] >> 16;
+        const Words field = half & ((1U << Code::bits) - 1) << offset_of(place);
         const Floats value = Code::has_biases
                                  ? __builtin_convertvector(bit_cast<Ints>(field), Floats)
-                                 : Code::value(codes[column] >> offset_of(place));
+                                 : Code::value(half >> offset_of(place));
         products[column] = place == 0 ? value * x : fma(value, x, products[column]);
       }
     }
@@ -59,6 +62,7 @@ struct FloatDot {
 /// An E4M3 code with its magnitude moved down a bit is the float16 of a 256th of its value.
 struct E4M3Dot {
   static constexpr int most_rows = 2;
+  static constexpr int pass_rows = 1;
 
   using Pairs = std::int16_t __attribute__((vector_size(4 * lanes)));
 
@@ -81,7 +85,8 @@ struct E4M3Dot {
     for (int place = 0; place < 4; ++place) store(stored + place * lanes, x[place] * 256);
   }
 
-  [[gnu::always_inline]] static void multiply(Words (&codes)[columns_together], const float* stored,
+  [[gnu::always_inline]] static void multiply(const Words (&codes)[columns_together],
+                                              const float* stored,
                                               Floats (&products)[columns_together]) {
 #pragma GCC unroll 4
     for (int column = 0; column < columns_together; ++column) {
@@ -117,6 +122,7 @@ template <class Code>
 struct ByteDot {
   /// Spreading codes that straddle bytes takes about as long as multiplying them.
   static constexpr int most_rows = 8 % Code::bits == 0 ? most_gemv_rows : 3;
+  static constexpr int pass_rows = 1;
   static constexpr int per_byte = codes_per_byte<Code>;
   static constexpr int digits = 3;
 
@@ -166,15 +172,17 @@ struct ByteDot {
     if (is_e2m1) store_bits(stored + steps_position + lanes, total * e2m1_offset);
   }
 
-  [[gnu::always_inline]] static void multiply(Words (&codes)[columns_together], const float* stored,
+  [[gnu::always_inline]] static void multiply(const Words (&codes)[columns_together],
+                                              const float* stored,
                                               Floats (&products)[columns_together]) {
     constexpr unsigned largest_code = (1U << Code::bits) - 1;
     Words bytes[per_byte][columns_together];
 #pragma GCC unroll 4
     for (int column = 0; column < columns_together; ++column) {
-      pin(codes[column]);
+      Words words = codes[column];
+      pin(words);
       for (int place = 0; place < per_byte; ++place) {
-        const Words fields = codes[column] >> place * Code::bits & largest_code * 0x01010101U;
+        const Words fields = words >> place * Code::bits & largest_code * 0x01010101U;
         bytes[place][column] = is_e2m1 ? look_up_bytes(e2m1_bytes, fields) : fields;
       }
     }

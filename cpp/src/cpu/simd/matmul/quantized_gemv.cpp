@@ -28,9 +28,11 @@ template <int Count>
 /// A row of x in the scratch memory: its chunks, and then the sum of each of its groups.
 struct EncodedRow {
   EncodedRow(float* scratch, std::int64_t row, std::int64_t depth)
-      : chunks(scratch + row * encoded_row_floats(depth)),
+      : stride(encoded_row_floats(depth)),
+        chunks(scratch + row * stride),
         group_sums(chunks + (depth + 255) / 256 * 256) {}
 
+  std::int64_t stride;  ///< To the next row.
   float* chunks;
   float* group_sums;
 };
@@ -130,12 +132,13 @@ template <class Code>
   }
 }
 
-/// Adds to `sums` the products of one row with the columns, whose groups have 2^`shift` lanes.
-template <class Code, class Scale>
+/// Adds to `sums` the products of the rows from `row` on with the columns, whose groups have
+/// 2^`shift` lanes.
+template <class Code, class Scale, int Rows>
 [[gnu::always_inline]] inline void add_products(const EncodedRow& row, const Columns& words,
                                                 const Columns& scales, const Columns& biases,
                                                 ColumnPrefetcher prefetcher, std::int64_t groups,
-                                                int shift, Floats (&sums)[columns_together]) {
+                                                int shift, Floats (&sums)[Rows][columns_together]) {
   const std::int64_t column_bytes = (groups << shift) * lane_bits<Code> / 8;
   const float* x = row.chunks;
   std::int64_t byte = 0;
@@ -145,9 +148,13 @@ template <class Code, class Scale>
     if constexpr (Code::has_biases) {
       Floats group_biases[columns_together];
       biases.read<Scale>(group, groups - group, group_biases);
+#pragma GCC unroll 2
+      for (int index = 0; index < Rows; ++index) {
+        const Floats group_sums = load(row.group_sums + index * row.stride + group);
 #pragma GCC unroll 4
-      for (int column = 0; column < columns_together; ++column) {
-        sums[column] = fma(group_biases[column], load(row.group_sums + group), sums[column]);
+        for (int column = 0; column < columns_together; ++column) {
+          sums[index][column] = fma(group_biases[column], group_sums, sums[index][column]);
+        }
       }
     }
     Ints positions = lane_indices();
@@ -160,12 +167,15 @@ template <class Code, class Scale>
         codes[column] = in_lanes<Code>(is_whole ? load_bits<Words>(source)
                                                 : load_first_bytes(source, column_bytes - byte));
       }
-      Floats products[columns_together];
-      Fastest<Code>::Dot::multiply(codes, x, products);
+#pragma GCC unroll 2
+      for (int index = 0; index < Rows; ++index) {
+        Floats products[columns_together];
+        Fastest<Code>::Dot::multiply(codes, x + index * row.stride, products);
 #pragma GCC unroll 4
-      for (int column = 0; column < columns_together; ++column) {
-        const Floats scale = permute(group_scales[column], positions >> shift);
-        sums[column] = fma(products[column], scale, sums[column]);
+        for (int column = 0; column < columns_together; ++column) {
+          const Floats scale = permute(group_scales[column], positions >> shift);
+          sums[index][column] = fma(products[column], scale, sums[index][column]);
+        }
       }
       positions += lanes;
       x = opaque(x + lanes * codes_per_lane<Code>);
@@ -185,28 +195,43 @@ void multiply_as(const GemvProduct& product, const Matrix& right, const Quantiza
   const int shift = __builtin_ctz(groups.format.group_size / codes_per_lane<Code>);
   const std::int64_t bytes = product.depth * Code::bits / 8;
   const std::int64_t ahead = columns_ahead(bytes);
-  const ColumnPrefetcher prefetcher(right.columns.stride * right.element_bytes, bytes,
-                                    chunk_bytes<Code>);
+  ColumnPrefetcher prefetcher(right.columns.stride * right.element_bytes, bytes, chunk_bytes<Code>);
   Columns words(right, ahead);
   Columns scales(groups.scales, 2 * ahead);
   Columns biases(groups.biases, 2 * ahead);
   const std::int64_t strides[] = {words.stride, scales.stride, biases.stride};
-  for (std::int64_t first = 0, count = columns_together; first < product.columns; first += count) {
-    // Each of the last few columns takes the place of four.
-    if (product.columns - first < columns_together) {
-      count = 1;
-      words.stride = scales.stride = biases.stride = 0;
+  // With too few columns for a group, each takes the place of four.
+  const bool is_narrow = product.columns < columns_together;
+  if (is_narrow) words.stride = scales.stride = biases.stride = 0;
+  // The columns left over come first, in a group that overlaps the next.
+  std::int64_t count = is_narrow ? 1 : (product.columns - 1) % columns_together + 1;
+  std::int64_t first = 0;
+  const auto run_pass = [&]<int Rows>(std::int64_t row) __attribute__((always_inline)) {
+    Floats sums[Rows][columns_together] = {};
+    add_products<Code, Scale>({scratch, row, product.depth}, words, scales, biases, prefetcher,
+                              group_count, shift, sums);
+#pragma GCC unroll 2
+    for (int index = 0; index < Rows; ++index) {
+      write_lane_sums(sums[index], count, product.accumulates,
+                      product.sums.data + (row + index) * product.sums.stride + first);
     }
-    for (std::int64_t row = 0; row < product.rows; ++row) {
-      Floats sums[columns_together] = {};
-      add_products<Code, Scale>({scratch, row, product.depth}, words, scales, biases, prefetcher,
-                                group_count, shift, sums);
-      write_lane_sums(sums, count, product.accumulates,
-                      product.sums.data + row * product.sums.stride + first);
+  };
+  constexpr int pass_rows = Fastest<Code>::Dot::pass_rows;
+  while (first < product.columns) {
+    prefetcher.stop_near_end(product.columns - first);
+    if (product.columns - first <= 2 * ahead) {
+      scales.prefetch_distance = biases.prefetch_distance = 0;
     }
+    std::int64_t row = 0;
+    for (; pass_rows > 1 && row + pass_rows <= product.rows; row += pass_rows) {
+      run_pass.template operator()<pass_rows>(row);
+    }
+    for (; row < product.rows; ++row) run_pass.template operator()<1>(row);
     words.first += count * strides[0];
     scales.first += count * strides[1];
     biases.first += count * strides[2];
+    first += count;
+    if (!is_narrow) count = columns_together;
   }
 }
 
