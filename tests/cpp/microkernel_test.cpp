@@ -120,6 +120,25 @@ TEST_CASE("Products of any size and layout give the same bits on a few threads a
   });
 }
 
+TEST_CASE("An expert that gets nearly all the rows gives the same bits on any threads") {
+  Ids ids(200, 3);
+  for (std::size_t row = 0; row < ids.size(); row += 16)
+    ids[row] = static_cast<std::int64_t>(row / 16);
+  for_each_dense_microkernel([&](Dtypes dtypes) {
+    for (const std::int64_t columns : {7, 113}) {
+      Operand x = normal_values({200, 1, 130}, Order::RowMajor, dtypes.left);
+      Operand y = normal_values({200, 1, columns}, Order::RowMajor, dtypes.right);
+      Operand experts = normal_values({19, 130, columns}, pick(common_orders), dtypes.right);
+      check_thread_counts(
+          [&] { return run(GatherMM{}, x, experts, ids, {{200, 1, columns}, dtypes.result}); },
+          {2, 3, 64});
+      check_thread_counts(
+          [&] { return run(SegmentMM{19}, x, y, ids, {{19, 130, columns}, dtypes.result}); },
+          {2, 3, 64});
+    }
+  });
+}
+
 TEST_CASE("A shallow product is right however wide it is, and threads share it") {
   for_each_microkernel([](const std::string& name) {
     if (multiplies_integers(name)) return;

@@ -166,6 +166,20 @@ std::int64_t cells_that_repay_packing(std::int64_t cells, std::int64_t rows, int
   return evens_out ? std::lcm(cells, threads) : threads;
 }
 
+/// One expert may get nearly all the tokens, and must then have cells for the threads.
+std::int64_t block_rows_for_skew(const Extents& largest, const Extents& typical, GridUnits units,
+                                 int threads) {
+  // Where the tokens are rows, experts of about the typical size stay whole. Where they are the
+  // depth, every expert is cut, and so only for a few threads.
+  const bool cuts_all = largest.rows == typical.rows;
+  const std::int64_t cells =
+      cuts_all ? 2 * std::min(threads, most_threads_that_repack) : 4 * threads;
+  const std::int64_t fewest_rows = cuts_all ? 1 : std::max(2 * typical.rows, fewest_whole_rows);
+  const std::int64_t rows =
+      std::max(largest.rows / divide_up(cells, Grid(largest, units).column_units()), fewest_rows);
+  return std::min(units.block_rows, divide_up(rows, units.rows) * units.rows);
+}
+
 }  // namespace
 
 Scheduler::Scheduler(const Product& largest, const Extents& typical_size, std::int64_t count,
@@ -181,7 +195,12 @@ Scheduler::Scheduler(const Product& largest, const Extents& typical_size, std::i
   is_brief_ = nanoseconds < cut_for * brief_nanoseconds_per_thread;
   // A GEMV takes fewer rounds too, since each of its tasks starts a new stream from memory.
   cuts_ = cut_into_rounds(cut_for, nanoseconds, is_brief_ || is_even_gemv ? 0.25 : 0.5);
-  if (cuts_.size() > 2) shorten_row_blocks(typical, count, is_single, cut_for);
+  if (cuts_.size() > 2) {
+    shorten_row_blocks(typical, count, is_single, cut_for);
+    if (largest.volume() > typical.volume()) {
+      units_.block_rows = block_rows_for_skew(largest, typical, units_, cut_for);
+    }
+  }
   share_left(typical, count);
 
   const Grid grid(typical, units_);
