@@ -1,6 +1,5 @@
 // The arithmetic of attention, written with vectors.
 #include "cpu/attention/routines.h"
-#include "cpu/simd/matmul/memory.h"
 #include "cpu/simd/vector_math.h"
 #include "cpu/simd/vectors.h"
 #include "cpu/sizes.h"
@@ -26,7 +25,6 @@ Floats load_some(const bool* source, std::int64_t count, std::int64_t stride) {
 
 template <class Element>
 void read(PaddedRows rows, const std::byte* source, Pitch pitch, Tile tile, float factor) {
-  constexpr int line = cache_line / sizeof(Element);
   const std::int64_t stride = pitch.column / std::int64_t{sizeof(Element)};
   const std::int64_t adjacent = stride == 1 ? tile.columns & -std::int64_t{lanes} : 0;
   // Rows with no gaps on either side are one long row.
@@ -37,11 +35,8 @@ void read(PaddedRows rows, const std::byte* source, Pitch pitch, Tile tile, floa
     const auto* elements = reinterpret_cast<const Element*>(source + row * pitch.row);
     float* floats = rows.data + row * rows.stride;
     std::int64_t column = 0;
-    while (column + line <= adjacent) {
-      prefetch_ahead(elements + column, prefetch_distance_bytes);
-      for (int done = 0; done < line; done += lanes, column += lanes) {
-        store(floats + column, load_some(elements + column, lanes, 1) * factor);
-      }
+    for (; column < adjacent; column += lanes) {
+      store(floats + column, load_some(elements + column, lanes, 1) * factor);
     }
     for (; column < tile.columns; column += lanes) {
       store(floats + column,
