@@ -52,9 +52,6 @@ constexpr std::int64_t tiny_row_block_bytes = 2048;
 /// With this many rows, packing the right operand takes under a tenth of a row block's time.
 constexpr std::int64_t rows_that_repay_packing = 128;
 
-/// With more rows in all, one expert may get many. Its cost is then too uncertain for long tasks.
-constexpr std::int64_t most_rows_cut_as_gemv = 32;
-
 constexpr double shortest_task_nanoseconds = 10000;
 
 /// In less time than this, the threads hardly drift apart, and so need few tasks.
@@ -191,7 +188,8 @@ Scheduler::Scheduler(const Product& largest, const Extents& typical_size, std::i
   const auto repaid = static_cast<int>(
       std::clamp<double>(nanoseconds / shortest_task_nanoseconds, 1, nominal_threads));
   const int cut_for = gemm_->depends_on_cuts() ? repaid : threads_;
-  const bool is_even_gemv = is_gemv(typical) && largest.rows <= most_rows_cut_as_gemv;
+  // With more rows in all, one expert may get many. Its cost is then too uncertain for long tasks.
+  const bool is_even_gemv = is_gemv(typical) && largest.rows <= most_gemv_rows;
   is_brief_ = nanoseconds < cut_for * brief_nanoseconds_per_thread;
   // A GEMV takes fewer rounds too, since each of its tasks starts a new stream from memory.
   cuts_ = cut_into_rounds(cut_for, nanoseconds, is_brief_ || is_even_gemv ? 0.25 : 0.5);
