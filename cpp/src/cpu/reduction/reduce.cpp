@@ -9,6 +9,7 @@
 #include <cmath>
 #include <cstdlib>
 #include <optional>
+#include <utility>
 
 #include "cpu/block/bits.h"
 #include "cpu/block/combine.h"
@@ -114,9 +115,10 @@ class ReduceKernel final : public Kernel {
     std::byte* partials = arguments.workspace + team_.workspace_bytes();
     team_.share(arguments.workspace, [&](std::int64_t begin, std::int64_t end, std::byte* scratch) {
       for (std::int64_t task = begin; task < end; ++task) {
-        const Group group = group_at(task / parts_, arguments, scratch);
-        const std::int64_t part = task % parts_;
-        std::byte* results = parts_ == 1 ? results_of(group) : partials + task * group_bytes_;
+        const auto [index, part] = group_and_part(task);
+        const Group group = group_at(index, arguments, scratch);
+        std::byte* results =
+            parts_ == 1 ? results_of(group) : partials + (index * parts_ + part) * group_bytes_;
         reduce_tiles(group, tiles_ * part / parts_, tiles_ * (part + 1) / parts_, results,
                      scratch + stack_);
         if (parts_ == 1) store(group);
@@ -216,6 +218,14 @@ class ReduceKernel final : public Kernel {
         static_cast<std::int64_t>(std::bit_width(static_cast<std::uint64_t>(tiles_ / leaf_tiles)));
     stack_ = team_.reserve(levels * group_bytes_);
     results_ = team_.reserve(output_.buffer_bytes({1, width_}));
+  }
+
+  /// Tasks follow the order of memory, so that a thread's share of them is one stretch of it.
+  std::pair<std::int64_t, std::int64_t> group_and_part(std::int64_t task) const {
+    if (parts_ == 1) return {task, 0};
+    const std::int64_t side_by_side = is_horizontal_ ? 1 : groups_per_run_;
+    const std::int64_t band = task / side_by_side;
+    return {band / parts_ * side_by_side + task % side_by_side, band % parts_};
   }
 
   Group group_at(std::int64_t index, const KernelArguments& arguments, std::byte* scratch) const {
