@@ -84,7 +84,9 @@ class SegmentProducts final : public ProductList {
   std::int64_t size() const override { return problem_.routing.experts; }
 
   std::int64_t cost_before(std::int64_t index) const override {
-    return routing_.rows_before(index) + matrix_cost_in_rows * index;
+    // Zeroing an empty expert's matrix costs about half as much.
+    return routing_.rows_before(index) +
+           matrix_cost_in_rows / 2 * (index + routing_.busy_before(index));
   }
 
   Product at(std::int64_t index) const override {

@@ -166,14 +166,15 @@ std::int64_t cells_that_repay_packing(std::int64_t cells, std::int64_t rows, int
 /// One expert may get nearly all the tokens, and must then have cells for the threads.
 std::int64_t block_rows_for_skew(const Extents& largest, const Extents& typical, GridUnits units,
                                  int threads) {
-  // Where the tokens are rows, experts of about the typical size stay whole. Where they are the
-  // depth, every expert is cut, and so only for a few threads.
-  const bool cuts_all = largest.rows == typical.rows;
-  const std::int64_t cells =
-      cuts_all ? 2 * std::min(threads, most_threads_that_repack) : 4 * threads;
-  const std::int64_t fewest_rows = cuts_all ? 1 : std::max(2 * typical.rows, fewest_whole_rows);
+  // Where the tokens are the depth, every expert is cut, and so only for a few threads.
+  const std::int64_t cells = largest.rows == typical.rows
+                                 ? 2 * std::min(threads, most_threads_that_repack)
+                                 : cells_per_thread * threads;
+  // Many threads would pack the weights too often if they cut the typical expert.
+  const bool spares_typical = largest.rows > typical.rows && threads > most_threads_that_repack;
   const std::int64_t rows =
-      std::max(largest.rows / divide_up(cells, Grid(largest, units).column_units()), fewest_rows);
+      std::max(largest.rows / divide_up(cells, Grid(largest, units).column_units()),
+               spares_typical ? 2 * typical.rows + 1 : 1);
   return std::min(units.block_rows, divide_up(rows, units.rows) * units.rows);
 }
 
@@ -188,14 +189,16 @@ Scheduler::Scheduler(const Product& largest, const Extents& typical_size, std::i
   const auto repaid = static_cast<int>(
       std::clamp<double>(nanoseconds / shortest_task_nanoseconds, 1, nominal_threads));
   const int cut_for = gemm_->depends_on_cuts() ? repaid : threads_;
+  const bool is_routed = largest.volume() > typical.volume();
   // With more rows in all, one expert may get many. Its cost is then too uncertain for long tasks.
   const bool is_even_gemv = is_gemv(typical) && largest.rows <= most_gemv_rows;
   is_brief_ = nanoseconds < cut_for * brief_nanoseconds_per_thread;
   // A GEMV takes fewer rounds too, since each of its tasks starts a new stream from memory.
-  cuts_ = cut_into_rounds(cut_for, nanoseconds, is_brief_ || is_even_gemv ? 0.25 : 0.5);
+  const bool has_long_tasks = is_even_gemv || (is_brief_ && !is_routed);
+  cuts_ = cut_into_rounds(cut_for, nanoseconds, has_long_tasks ? 0.25 : 0.5);
   if (cuts_.size() > 2) {
     shorten_row_blocks(typical, count, is_single, cut_for);
-    if (largest.volume() > typical.volume()) {
+    if (is_routed) {
       units_.block_rows = block_rows_for_skew(largest, typical, units_, cut_for);
     }
   }
