@@ -1,10 +1,12 @@
 // Cutting products into pieces, and which thread takes them.
 #include <doctest/doctest.h>
 
+#include <algorithm>
 #include <array>
 #include <cstdlib>
 
 #include "cpu/matmul/layouts.h"
+#include "cpu/matmul/microkernels.h"
 #include "cpu/matmul/piece_queue.h"
 #include "product_operands.h"
 
@@ -55,7 +57,7 @@ TEST_CASE("A thread that looks ahead leaves the others their first tasks, and al
   const auto gemm = cpu::make_plain_gemm(Dtype::Float32);
   const cpu::SharedPacking packing(products, units, *gemm, {}, 2, nullptr);
   const std::array cuts = {0.0, 0.25, 0.5, 0.75, 1.0};
-  const cpu::SharedProducts shared = {products, units, *gemm, packing, cuts, 4, 1, 12, 2};
+  const cpu::SharedProducts shared = {products, units, *gemm, packing, cuts, 4, 12, 2};
   cpu::TaskQueue tasks(4, /*is_shared=*/true);
   cpu::PieceQueue first(shared, tasks);
   cpu::PieceQueue second(shared, tasks);
@@ -80,6 +82,56 @@ TEST_CASE("A thread that looks ahead leaves the others their first tasks, and al
   CHECK(late.take() != nullptr);
   CHECK(early.peek() == nullptr);
   CHECK(brief_tasks.claimed() == 2);
+}
+
+/// Two experts' gradients, which divide a product's depth between them.
+struct DividedProduct final : cpu::ProductList {
+  DividedProduct(const cpu::Product& all, std::int64_t cut) : whole(all), ends{0, cut, all.depth} {}
+
+  std::int64_t size() const override { return 2; }
+  cpu::Product at(std::int64_t index) const override {
+    return whole.part({0, 0, ends[index]},
+                      {whole.rows, whole.columns, ends[index + 1] - ends[index]});
+  }
+  std::int64_t cost_before(std::int64_t index) const override { return ends[index]; }
+
+  cpu::Product whole;
+  std::array<std::int64_t, 3> ends;
+};
+
+TEST_CASE("Two threads get about equal work, however two experts divide the tokens") {
+  const cpu::Extents size = {72, 1024, 100};
+  Operand left({size.depth, size.rows}, Dtype::Float32);
+  Operand right({size.depth, size.columns}, Dtype::Float32);
+  Operand result({size.rows, size.columns}, Dtype::Float32);
+  const cpu::Product whole = {
+      size,
+      cpu::last_two_axes(left.layout).transposed().placed_at(left.data(), 0),
+      cpu::last_two_axes(right.layout).placed_at(right.data(), 0),
+      {result.data(), Dtype::Float32, 4, {size.columns, nullptr}, {1, nullptr}}};
+  const auto gemm = cpu::make_blocked_gemm(cpu::microkernel_for(whole), whole);
+  REQUIRE(gemm->packed_bytes(whole, cpu::Side::Left) > 0);
+  const cpu::GridUnits units = {12, 384, 64};
+  const std::array cuts = {0.0, 0.25, 0.5, 0.625, 0.75, 0.8125, 0.875, 0.9375, 1.0};
+  for (std::int64_t cut = 1; cut < size.depth; ++cut) {
+    const DividedProduct products(whole, cut);
+    const cpu::SharedPacking packing(products, units, *gemm, {}, 2, nullptr);
+    const cpu::SharedProducts shared = {
+        products, units, *gemm, packing, cuts, static_cast<double>(size.depth), 72, 2};
+    cpu::TaskQueue tasks(std::ssize(cuts) - 1, /*is_shared=*/true);
+    std::array queues = {cpu::PieceQueue(shared, tasks), cpu::PieceQueue(shared, tasks)};
+    std::array<double, 2> work = {};
+    const auto takes = [&](int thread) {
+      const cpu::Piece* const piece = queues[thread].take();
+      if (piece != nullptr) work[thread] += piece->volume();
+      return piece != nullptr;
+    };
+    // The thread that has done less is the next to be free.
+    for (int next = 0; takes(next) || takes(1 - next);) next = work[1] < work[0] ? 1 : 0;
+    INFO("The first expert has ", cut, " tokens");
+    CHECK(work[0] + work[1] == size.volume());
+    CHECK(std::max(work[0], work[1]) <= 0.55 * size.volume());
+  }
 }
 
 }  // namespace

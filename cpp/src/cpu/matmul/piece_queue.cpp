@@ -59,14 +59,22 @@ bool PieceQueue::start_row_block() {
   column_units_ = {cells_left_.begin - first_cell, std::min(cells_left_.end - first_cell, width)};
   cells_left_.begin = first_cell + width;
   // A row block that each task would pack again goes whole to the task that has its first cell.
-  if (column_units_.size() < width && packed_left_ == nullptr &&
-      product_cost_ <= shared_.largest_whole_block * static_cast<double>(grid_->row_blocks()) &&
+  if (column_units_.size() < width && packed_left_ == nullptr && may_go_whole(row_block) &&
       shared_.gemm.packed_bytes(part_of(product_, rows_, {0, product_.columns}), Side::Left) > 0) {
     column_units_ = {0, column_units_.begin == 0 ? width : 0};
   }
   if (column_units_.size() == width && packed_left_ == nullptr) join_row_blocks();
   pieces_left_ = {0, grid_->pieces_in(column_units_.size())};
   return true;
+}
+
+/// One thread must not be left with a block while the others run out of work. So the block may not
+/// exceed a task of the first round, nor a thread's share of all that remains.
+bool PieceQueue::may_go_whole(std::int64_t row_block) const {
+  const double cost = product_cost_ / static_cast<double>(grid_->row_blocks());
+  const double start = static_cast<double>(shared_.products.cost_before(next_product_ - 1)) +
+                       cost * static_cast<double>(row_block);
+  return cost * shared_.threads <= std::min(shared_.cost / 2, shared_.cost - start);
 }
 
 /// Row blocks may be short so that there are enough to share. Those of one task need not stay so.

@@ -21,7 +21,6 @@ struct SharedProducts {
   /// Task i covers [cuts[i], cuts[i + 1]), as fractions of `cost`.
   std::span<const double> cuts;
   double cost;
-  double largest_whole_block;  ///< By cost.
   std::int64_t most_joined_rows;
   int threads;
   /// A task is then often a single block, so a thread that looked ahead would claim its next task
@@ -55,6 +54,7 @@ class PieceQueue final : public Lookahead {
   bool start_product();
   bool start_task();
 
+  bool may_go_whole(std::int64_t row_block) const;
   void join_row_blocks();
 
   const SharedProducts& shared_;

@@ -333,9 +333,8 @@ std::size_t Scheduler::workspace_bytes() const {
 void Scheduler::run(const ProductList& products, std::byte* workspace) const {
   const SharedPacking packing(products, units_, *gemm_, shared_size_, threads_, workspace);
   const auto cost = static_cast<double>(products.cost_before(products.size()));
-  const SharedProducts shared = {
-      products,          units_,   *gemm_,   packing, cuts_, cost, cost / (2 * threads_),
-      most_joined_rows_, threads_, is_brief_};
+  const SharedProducts shared = {products,          units_,   *gemm_,   packing, cuts_, cost,
+                                 most_joined_rows_, threads_, is_brief_};
   parallel_claims(std::ssize(cuts_) - 1, threads_, [&](TaskQueue& tasks, int thread) {
     std::byte* scratch = workspace + shared_size_.bytes() +
                          static_cast<std::size_t>(thread) * gemm_->scratch_bytes();

@@ -48,7 +48,8 @@ template <class Element>
 }
 
 /// Prefetches the memory this far on, which need not exist. If its page is not mapped, each call
-/// walks the page tables and takes a hundred times as long, so a loop stops at its operand's end.
+/// walks the page tables and takes a hundred times as long. So a GEMV, which calls it for each
+/// cache line, stops at its operand's end.
 [[gnu::always_inline]] inline void prefetch_ahead(const void* address, std::int64_t bytes) {
   const auto ahead = reinterpret_cast<std::uintptr_t>(address) + static_cast<std::uintptr_t>(bytes);
   __builtin_prefetch(reinterpret_cast<const void*>(ahead));
