@@ -10,8 +10,10 @@
 namespace plait::cpu {
 namespace {
 
-/// Reading or writing an expert's matrix takes about as long as multiplying this many rows by it.
-constexpr std::int64_t matrix_cost_in_rows = 12;
+/// Reading an expert's matrix takes about as long as multiplying this many rows by it: two from the
+/// cache, and a dozen or more from memory.
+constexpr std::int64_t read_cost_in_rows = 6;
+constexpr std::int64_t write_cost_in_rows = 12;
 
 IndexInput index_input(const KernelLayouts& layouts, std::size_t input) {
   return {input, layouts.inputs[input].strides[0]};
@@ -44,7 +46,7 @@ class GatherProducts final : public ProductList {
   std::int64_t cost_before(std::int64_t index) const override {
     const std::int64_t experts = std::min(index, problem_.routing.experts);
     const std::int64_t rows =
-        routing_.rows_before(experts) + matrix_cost_in_rows * routing_.busy_before(experts);
+        routing_.rows_before(experts) + read_cost_in_rows * routing_.busy_before(experts);
     const std::int64_t skipped_rows = routing_.rows_before(index) - routing_.rows_before(experts);
     // The unit is writing one row, which takes about as long as 16 steps along the depth.
     return rows * (problem_.product.depth / 16 + 1) + skipped_rows;
@@ -86,7 +88,7 @@ class SegmentProducts final : public ProductList {
   std::int64_t cost_before(std::int64_t index) const override {
     // Zeroing an empty expert's matrix costs about half as much.
     return routing_.rows_before(index) +
-           matrix_cost_in_rows / 2 * (index + routing_.busy_before(index));
+           write_cost_in_rows / 2 * (index + routing_.busy_before(index));
   }
 
   Product at(std::int64_t index) const override {

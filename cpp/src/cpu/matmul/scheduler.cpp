@@ -2,6 +2,7 @@
 #include "cpu/matmul/scheduler.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <numeric>
 
@@ -166,16 +167,20 @@ std::int64_t cells_that_repay_packing(std::int64_t cells, std::int64_t rows, int
 /// One expert may get nearly all the tokens, and must then have cells for the threads.
 std::int64_t block_rows_for_skew(const Extents& largest, const Extents& typical, GridUnits units,
                                  int threads) {
-  // Where the tokens are the depth, every expert is cut, and so only for a few threads.
-  const std::int64_t cells = largest.rows == typical.rows
-                                 ? 2 * std::min(threads, most_threads_that_repack)
-                                 : cells_per_thread * threads;
-  // Many threads would pack the weights too often if they cut the typical expert.
-  const bool spares_typical = largest.rows > typical.rows && threads > most_threads_that_repack;
-  const std::int64_t rows =
-      std::max(largest.rows / divide_up(cells, Grid(largest, units).column_units()),
-               spares_typical ? 2 * typical.rows + 1 : 1);
-  return std::min(units.block_rows, divide_up(rows, units.rows) * units.rows);
+  const std::int64_t column_units = Grid(largest, units).column_units();
+  // Each block packs the right operand again, and the threads wait for about a quarter of a cell
+  // at the end. At this height the two losses are equal, and their sum is least.
+  auto rows = static_cast<std::int64_t>(
+      std::sqrt(4 * rows_lost_to_repacking * largest.rows * column_units / threads));
+  if (largest.rows == typical.rows) {
+    // Where the tokens are the depth, every expert is cut, and so only for a few threads.
+    const std::int64_t cells = 2 * std::int64_t{std::min(threads, most_threads_that_repack)};
+    rows = std::max(rows, largest.rows / divide_up(cells, column_units));
+  } else if (threads > most_threads_that_repack) {
+    // Many threads would pack the weights too often if they cut the typical expert.
+    rows = std::max(rows, 2 * typical.rows + 1);
+  }
+  return std::min(units.block_rows, round_up(std::max<std::int64_t>(rows, 1), units.rows));
 }
 
 }  // namespace
@@ -287,11 +292,15 @@ std::int64_t Scheduler::choose_cells_of_several(const Product& typical, std::int
                                                 int threads) {
   const Grid grid(typical, units_);
   if (gemm_->packed_bytes(typical, Side::Right) == 0) return cells_per_thread * threads;
-  // The last unit of columns may be twice as wide as the others, so whole rows are shared better.
-  if (threads <= most_threads_that_repack && grid.column_units() > 1 &&
+  // The last unit of columns may be twice as wide as the others, so whole rows are shared better,
+  // unless they make few cells and the columns make many.
+  const std::int64_t whole_row_cells = count * (typical.rows / fewest_whole_rows);
+  const bool prefers_rows =
+      grid.column_units() <= most_narrow_units || whole_row_cells >= cells_per_thread * threads;
+  if (threads <= most_threads_that_repack && grid.column_units() > 1 && prefers_rows &&
       typical.columns <= units_.piece_columns() && typical.rows >= 2 * fewest_whole_rows) {
     units_.columns *= grid.column_units();
-    return std::min(cells_per_thread * threads, count * (typical.rows / fewest_whole_rows));
+    return std::min(cells_per_thread * threads, whole_row_cells);
   }
   // Experts differ in their rows, so tall ones are cut even if the threads divide their number.
   const std::int64_t cells_each = std::max(grid.cells(), typical.rows / rows_that_repay_packing);
