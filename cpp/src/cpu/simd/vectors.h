@@ -317,12 +317,16 @@ void store_first(Element* destination, Floats x, std::int64_t count) {
     _mm256_mask_storeu_epi16(destination, first_lanes(count), bit_cast<__m256i>(bits));
   }
 #else
+  if (count >= lanes) return store(destination, x);
   alignas(Floats) unsigned char staged[sizeof(Floats)];
   store(reinterpret_cast<Element*>(staged), x);
-  for (int lane = 0; lane < lanes; ++lane) {
-    if (lane >= count) break;
-    __builtin_memcpy(static_cast<void*>(destination + lane), staged + lane * sizeof(Element),
-                     sizeof(Element));
+  std::int64_t done = 0;
+#pragma GCC unroll 3
+  for (int run = lanes / 2; run > 0; run /= 2) {
+    if (count - done < run) continue;
+    __builtin_memcpy(static_cast<void*>(destination + done), staged + done * sizeof(Element),
+                     run * sizeof(Element));
+    done += run;
   }
 #endif
 }
