@@ -36,6 +36,24 @@ TEST_CASE("Row blocks are nearly even, never slivers, and fit the largest piece"
   CHECK(cpu::Grid({256, 1, 1}, {12, 132, 64}).rows_of(0).size() == 132);
 }
 
+TEST_CASE("Units of columns cover the result, and none is more than half off the others") {
+  for (const std::int64_t unit : {16, 64, 128}) {
+    for (std::int64_t columns = unit; columns < 40 * unit; ++columns) {
+      const cpu::Grid grid({12, columns, 1}, {12, 12, unit});
+      std::int64_t end = 0;
+      bool is_sound = true;
+      for (std::int64_t index = 0; index < grid.column_units(); ++index) {
+        const auto range = grid.columns_of({index, index + 1});
+        is_sound &=
+            range.begin == end && end % unit == 0 && std::abs(range.size() - unit) <= unit / 2;
+        end = range.end;
+      }
+      INFO(columns, " columns in units of ", unit);
+      CHECK((is_sound && end == columns));
+    }
+  }
+}
+
 struct RepeatedProduct final : cpu::ProductList {
   explicit RepeatedProduct(const cpu::Product& each) : product(each) {}
 
@@ -74,7 +92,7 @@ TEST_CASE("A thread that looks ahead leaves the others their first tasks, and al
   CHECK(first.take() == nullptr);
 
   cpu::SharedProducts brief = shared;
-  brief.is_brief = true;
+  brief.claims_ahead = false;
   cpu::TaskQueue brief_tasks(4, /*is_shared=*/true);
   cpu::PieceQueue early(brief, brief_tasks);
   cpu::PieceQueue late(brief, brief_tasks);

@@ -18,15 +18,17 @@ struct GridUnits {
   std::int64_t piece_columns() const { return std::max(columns, usual_piece_columns); }
 };
 
-/// The last unit of either axis takes the remainder as well, so no cut leaves a sliver, and the
-/// bits of the result do not depend on the cuts.
+/// The last unit of rows takes the remainder as well, so no cut leaves a sliver, and the bits of
+/// the result do not depend on the cuts. So does that of columns, unless the remainder is half a
+/// unit or more. Cells count as equal, and are then within a half of that.
 class Grid {
  public:
   Grid(const Extents& size, const GridUnits& units)
       : size_(size),
         units_(units),
         row_units_(std::max<std::int64_t>(size.rows / units.rows, 1)),
-        column_units_(std::max<std::int64_t>(size.columns / units.columns, 1)),
+        column_units_(
+            std::max<std::int64_t>((size.columns + units.columns / 2) / units.columns, 1)),
         row_blocks_(divide_up(row_units_, units.block_rows / units.rows)) {}
 
   std::int64_t row_blocks() const { return row_blocks_; }

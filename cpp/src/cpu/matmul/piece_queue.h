@@ -23,9 +23,7 @@ struct SharedProducts {
   double cost;
   std::int64_t most_joined_rows;
   int threads;
-  /// A task is then often a single block, so a thread that looked ahead would claim its next task
-  /// before it knows whether it will be the first to finish.
-  bool is_brief = false;
+  bool claims_ahead = true;  ///< Whether a thread may claim its next task in order to prefetch.
 };
 
 /// Goes through a task's products, their row blocks, and the pieces of those. It claims the next
@@ -37,7 +35,7 @@ class PieceQueue final : public Lookahead {
 
   /// It leaves the first round of tasks to the threads that are still starting.
   const Piece* peek() override {
-    return find_next(!shared_.is_brief && tasks_.claimed() >= shared_.threads);
+    return find_next(shared_.claims_ahead && tasks_.claimed() >= shared_.threads);
   }
   /// Removes the next piece from the queue. It stays valid until this is called again.
   const Piece* take() {

@@ -58,6 +58,10 @@ constexpr double shortest_task_nanoseconds = 10000;
 /// In less time than this, the threads hardly drift apart, and so need few tasks.
 constexpr double brief_nanoseconds_per_thread = 8 * shortest_task_nanoseconds;
 
+/// In less time than this, one block is much of a task. A thread that looked ahead from it would
+/// claim the next task before it knows whether it will be the first to finish.
+constexpr double least_nanoseconds_to_claim_ahead = 8 * brief_nanoseconds_per_thread;
+
 /// If the cuts matter to the result, they are those for up to this many threads, however many there
 /// are.
 constexpr int nominal_threads = 4;
@@ -134,7 +138,7 @@ bool takes_widest_cells(const Extents& typical, GridUnits units, int threads) {
   // A BLAS's result depends on the cuts, so they must not depend on the threads.
   if (system_sgemm() != nullptr) threads = nominal_threads;
   const Grid grid(typical, units);
-  // The last cell of several may be twice as wide as the others, which only many cells even out.
+  // The last cell of several differs from the others, which only many cells even out.
   return grid.column_units() == 1 ? typical.rows >= 2 * units.rows * threads
                                   : grid.cells() >= cells_per_thread * threads;
 }
@@ -197,9 +201,10 @@ Scheduler::Scheduler(const Product& largest, const Extents& typical_size, std::i
   const bool is_routed = largest.volume() > typical.volume();
   // With more rows in all, one expert may get many. Its cost is then too uncertain for long tasks.
   const bool is_even_gemv = is_gemv(typical) && largest.rows <= most_gemv_rows;
-  is_brief_ = nanoseconds < cut_for * brief_nanoseconds_per_thread;
+  const bool is_brief = nanoseconds < cut_for * brief_nanoseconds_per_thread;
+  claims_ahead_ = nanoseconds >= cut_for * least_nanoseconds_to_claim_ahead;
   // A GEMV takes fewer rounds too, since each of its tasks starts a new stream from memory.
-  const bool has_long_tasks = is_even_gemv || (is_brief_ && !is_routed);
+  const bool has_long_tasks = is_even_gemv || (is_brief && !is_routed);
   cuts_ = cut_into_rounds(cut_for, nanoseconds, has_long_tasks ? 0.25 : 0.5);
   if (cuts_.size() > 2) {
     shorten_row_blocks(typical, count, is_single, cut_for);
@@ -292,7 +297,7 @@ std::int64_t Scheduler::choose_cells_of_several(const Product& typical, std::int
                                                 int threads) {
   const Grid grid(typical, units_);
   if (gemm_->packed_bytes(typical, Side::Right) == 0) return cells_per_thread * threads;
-  // The last unit of columns may be twice as wide as the others, so whole rows are shared better,
+  // The last unit of columns differs from the others, so whole rows are shared better,
   // unless they make few cells and the columns make many.
   const std::int64_t whole_row_cells = count * (typical.rows / fewest_whole_rows);
   const bool prefers_rows =
@@ -342,8 +347,8 @@ std::size_t Scheduler::workspace_bytes() const {
 void Scheduler::run(const ProductList& products, std::byte* workspace) const {
   const SharedPacking packing(products, units_, *gemm_, shared_size_, threads_, workspace);
   const auto cost = static_cast<double>(products.cost_before(products.size()));
-  const SharedProducts shared = {products,          units_,   *gemm_,   packing, cuts_, cost,
-                                 most_joined_rows_, threads_, is_brief_};
+  const SharedProducts shared = {products,          units_,   *gemm_,       packing, cuts_, cost,
+                                 most_joined_rows_, threads_, claims_ahead_};
   parallel_claims(std::ssize(cuts_) - 1, threads_, [&](TaskQueue& tasks, int thread) {
     std::byte* scratch = workspace + shared_size_.bytes() +
                          static_cast<std::size_t>(thread) * gemm_->scratch_bytes();

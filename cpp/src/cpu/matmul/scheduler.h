@@ -39,7 +39,7 @@ class Scheduler {
   GridUnits units_;
   std::unique_ptr<Gemm> gemm_;
   int threads_;
-  bool is_brief_;
+  bool claims_ahead_;
   SharedPackingSize shared_size_;
   WorkEstimate estimate_;
   /// Task i covers [cuts_[i], cuts_[i + 1]), as fractions of the whole cost.
