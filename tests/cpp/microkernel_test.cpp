@@ -142,7 +142,7 @@ TEST_CASE("An expert that gets nearly all the rows gives the same bits on any th
 TEST_CASE("A shallow product is right however wide it is, and threads share it") {
   for_each_microkernel([](const std::string& name) {
     if (multiplies_integers(name)) return;
-    // The last unit of columns takes the remainder, so 32,767 make the widest piece of depth 8.
+    // Rows of under two cells stay whole, so 32,767 make the widest piece of depth 8.
     for (const Size size : {Size{1, 50, 8, 2047}, Size{1, 130, 8, 2047}, Size{1, 24, 4, 17000},
                             Size{1, 50, 8, 32767}}) {
       check_matmul({size, {bfloat16, bfloat16, bfloat16}, Order::RowMajor, Order::Transposed});

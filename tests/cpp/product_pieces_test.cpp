@@ -64,7 +64,9 @@ struct RepeatedProduct final : cpu::ProductList {
   cpu::Product product;
 };
 
-TEST_CASE("A thread that looks ahead leaves the others their first tasks, and all brief ones") {
+TEST_CASE(
+    "A thread that looks ahead leaves the others their first tasks, and may be told to claim "
+    "none") {
   Operand square({12, 12}, Dtype::Float32);
   const cpu::Matrix matrix = cpu::last_two_axes(square.layout).placed_at(square.data(), 0);
   const RepeatedProduct products({{12, 12, 12},
@@ -91,15 +93,15 @@ TEST_CASE("A thread that looks ahead leaves the others their first tasks, and al
   CHECK(second.take() != nullptr);
   CHECK(first.take() == nullptr);
 
-  cpu::SharedProducts brief = shared;
-  brief.claims_ahead = false;
-  cpu::TaskQueue brief_tasks(4, /*is_shared=*/true);
-  cpu::PieceQueue early(brief, brief_tasks);
-  cpu::PieceQueue late(brief, brief_tasks);
+  cpu::SharedProducts patient = shared;
+  patient.claims_ahead = false;
+  cpu::TaskQueue patient_tasks(4, /*is_shared=*/true);
+  cpu::PieceQueue early(patient, patient_tasks);
+  cpu::PieceQueue late(patient, patient_tasks);
   CHECK(early.take() != nullptr);
   CHECK(late.take() != nullptr);
   CHECK(early.peek() == nullptr);
-  CHECK(brief_tasks.claimed() == 2);
+  CHECK(patient_tasks.claimed() == 2);
 }
 
 /// Two experts' gradients, which divide a product's depth between them.

@@ -109,3 +109,14 @@ def test_a_shallow_product_has_a_piece_for_most_of_many_threads(rows):
     (few,), (many,) = (mx.explain(product, threads=count).steps for count in (2, 64))
     assert many.pieces > 48
     assert many.packed_bytes <= 1.1 * few.packed_bytes
+
+
+@pytest.mark.parametrize("columns", [12288, 14336, 16383])
+def test_two_threads_take_whole_rows_of_an_adapters_second_product(columns):
+    def pieces(width):
+        product = mx.compile(lambda x, weights: x @ weights.T)
+        product(mx.ones((96, 16)), mx.ones((width, 16)))
+        (step,) = mx.explain(product, threads=2).steps
+        return step.pieces
+
+    assert pieces(columns) == pieces(8192)

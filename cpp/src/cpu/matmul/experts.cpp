@@ -10,9 +10,11 @@
 namespace plait::cpu {
 namespace {
 
-/// Reading an expert's matrix takes about as long as multiplying this many rows by it: two from the
-/// cache, and a dozen or more from memory.
+/// Reading an expert's matrix takes as long as multiplying two rows by it if it is in the cache,
+/// and a dozen or more if not. This lies between.
 constexpr std::int64_t read_cost_in_rows = 6;
+
+/// The same for writing its gradient.
 constexpr std::int64_t write_cost_in_rows = 12;
 
 IndexInput index_input(const KernelLayouts& layouts, std::size_t input) {

@@ -19,8 +19,8 @@ struct GridUnits {
 };
 
 /// The last unit of rows takes the remainder as well, so no cut leaves a sliver, and the bits of
-/// the result do not depend on the cuts. So does that of columns, unless the remainder is half a
-/// unit or more. Cells count as equal, and are then within a half of that.
+/// the result do not depend on the cuts. Leftover columns join the last unit too, or form their own
+/// if they fill half of one. That keeps the cells near the equal cost that tasks assume.
 class Grid {
  public:
   Grid(const Extents& size, const GridUnits& units)

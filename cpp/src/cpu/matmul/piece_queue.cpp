@@ -69,7 +69,7 @@ bool PieceQueue::start_row_block() {
 }
 
 /// One thread must not be left with a block while the others run out of work. So the block may not
-/// exceed a task of the first round, nor a thread's share of all that remains.
+/// exceed half a thread's share of all the work, nor its share of what remains.
 bool PieceQueue::may_go_whole(std::int64_t row_block) const {
   const double cost = product_cost_ / static_cast<double>(grid_->row_blocks());
   const double start = static_cast<double>(shared_.products.cost_before(next_product_ - 1)) +

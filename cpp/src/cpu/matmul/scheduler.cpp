@@ -172,8 +172,9 @@ std::int64_t cells_that_repay_packing(std::int64_t cells, std::int64_t rows, int
 std::int64_t block_rows_for_skew(const Extents& largest, const Extents& typical, GridUnits units,
                                  int threads) {
   const std::int64_t column_units = Grid(largest, units).column_units();
-  // Each block packs the right operand again, and the threads wait for about a quarter of a cell
-  // at the end. At this height the two losses are equal, and their sum is least.
+  // Each block packs the right operand again. The threads wait for half a cell at the end if that
+  // expert comes last, and so for about a quarter of one. This height makes the two losses equal,
+  // and their sum least.
   auto rows = static_cast<std::int64_t>(
       std::sqrt(4 * rows_lost_to_repacking * largest.rows * column_units / threads));
   if (largest.rows == typical.rows) {
@@ -233,9 +234,11 @@ void Scheduler::choose_gemm(Product largest, std::int64_t typical_rows, bool is_
   units_ = {blocking.row_unit, is_tall ? blocking.tall_block_rows : blocking.block_rows,
             largest.column_unit(streams_columns ? gemv_column_unit : gemm_column_unit)};
   const bool calls_blas = suits_system_sgemm(largest);
-  const GridUnits widest = {
-      units_.rows, units_.block_rows,
-      is_single && !calls_blas ? widest_cell(largest.depth) : usual_piece_columns};
+  GridUnits widest = {units_.rows, units_.block_rows,
+                      is_single && !calls_blas ? widest_cell(largest.depth) : usual_piece_columns};
+  // Rows that would not fill two such cells stay whole.
+  if (largest.columns < 2 * widest.columns)
+    widest.columns = std::max(widest.columns, largest.columns);
   if (!is_gemv(largest) &&
       takes_widest_cells({typical_rows, largest.columns, largest.depth}, widest, threads_)) {
     units_ = widest;
