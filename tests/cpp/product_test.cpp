@@ -129,6 +129,17 @@ TEST_CASE("The expert products are right when one expert spans many blocks") {
   }
 }
 
+TEST_CASE("The gradients of empty experts are zero, and their neighbours' are whole") {
+  // The matrices are smaller and larger than what one task zeroes, and end inside a cache line.
+  for (const Size size : {Size{3, 1, 7, 33}, Size{3, 1, 131, 67}, Size{3, 2, 211, 181}}) {
+    for (const Dtypes dtypes : {dtype_mixes[0], dtype_mixes[1], dtype_mixes[6]}) {
+      for (const Ids& ids : {Ids{0, 0, 0}, Ids{22, 5, 6}, Ids(3, skip_expert)}) {
+        check_expert_products({size, dtypes, Order::RowMajor, Order::RowMajor}, ids, 23);
+      }
+    }
+  }
+}
+
 TEST_CASE("The expert products read their rows through lists of positions") {
   for (int trial = 0; trial < 120; ++trial) {
     const std::int64_t experts = pick_extent(5);

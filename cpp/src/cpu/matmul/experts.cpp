@@ -2,10 +2,12 @@
 #include "cpu/matmul/experts.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "cpu/kernels.h"
 #include "cpu/matmul/routing.h"
 #include "cpu/matmul/scheduler.h"
+#include "cpu/thread_pool.h"
 
 namespace plait::cpu {
 namespace {
@@ -16,6 +18,18 @@ constexpr std::int64_t read_cost_in_rows = 6;
 
 /// The same for writing its gradient.
 constexpr std::int64_t write_cost_in_rows = 12;
+
+constexpr std::int64_t bytes_zeroed_by_a_task = 32 << 10;
+constexpr double nanoseconds_to_zero_a_byte = 0.05;
+
+/// On AMD a string instruction is slower than vectors. glibc's memset takes one for over 2 KiB, and
+/// GCC does if it sees a bound on the length. So the runs are short, and of a length it cannot see.
+void zero_in_short_runs(std::byte* data, std::int64_t size) {
+  const std::int64_t run = whole_cache_lines(divide_up(size, divide_up(size, 2048)));
+  for (std::int64_t start = 0; start < size; start += run) {
+    std::memset(data + start, 0, static_cast<std::size_t>(std::min(run, size - start)));
+  }
+}
 
 IndexInput index_input(const KernelLayouts& layouts, std::size_t input) {
   return {input, layouts.inputs[input].strides[0]};
@@ -77,20 +91,27 @@ class GatherProducts final : public ProductList {
 struct SegmentProblem {
   RoutingShape routing;
   Product product;
+
+  std::int64_t matrix_bytes() const {
+    return product.rows * product.columns * product.result.element_bytes;
+  }
+  double nanoseconds_to_zero(std::int64_t experts) const {
+    return static_cast<double>(experts * matrix_bytes()) * nanoseconds_to_zero_a_byte;
+  }
 };
 
-/// An expert's rows of one operand, transposed, times its rows of the other.
+/// An expert's rows of one operand, transposed, times its rows of the other. An empty expert has no
+/// cost, and so is left out.
 class SegmentProducts final : public ProductList {
  public:
-  SegmentProducts(const SegmentProblem& problem, const KernelArguments& arguments)
-      : problem_(problem), arguments_(arguments), routing_(problem.routing, arguments) {}
+  SegmentProducts(const SegmentProblem& problem, const KernelArguments& arguments,
+                  const Routing& routing)
+      : problem_(problem), arguments_(arguments), routing_(routing) {}
 
   std::int64_t size() const override { return problem_.routing.experts; }
 
   std::int64_t cost_before(std::int64_t index) const override {
-    // Zeroing an empty expert's matrix costs about half as much.
-    return routing_.rows_before(index) +
-           write_cost_in_rows / 2 * (index + routing_.busy_before(index));
+    return routing_.rows_before(index) + write_cost_in_rows * routing_.busy_before(index);
   }
 
   Product at(std::int64_t index) const override {
@@ -104,7 +125,59 @@ class SegmentProducts final : public ProductList {
  private:
   const SegmentProblem& problem_;
   const KernelArguments& arguments_;
-  Routing routing_;
+  const Routing& routing_;
+};
+
+/// The empty experts are zeroed in a loop of their own, in which a thread takes the same memory on
+/// every run. Memory that another core wrote last can take three times as long.
+class SegmentKernel final : public Kernel {
+ public:
+  explicit SegmentKernel(const SegmentProblem& problem)
+      : problem_(problem),
+        scheduler_(problem.product,
+                   {problem.product.rows, problem.product.columns,
+                    problem.product.depth / problem.routing.most_busy()},
+                   problem.routing.most_busy(), false) {}
+
+  std::size_t workspace_bytes() const override {
+    return problem_.routing.workspace_bytes() + scheduler_.workspace_bytes();
+  }
+
+  WorkEstimate estimate() const override {
+    const std::int64_t empty = problem_.routing.experts - problem_.routing.most_busy();
+    WorkEstimate estimate = scheduler_.estimate();
+    estimate.nanoseconds += problem_.nanoseconds_to_zero(empty);
+    estimate.pieces =
+        std::max(estimate.pieces, empty * problem_.matrix_bytes() / bytes_zeroed_by_a_task);
+    return estimate;
+  }
+
+  void run(const KernelArguments& arguments) const override {
+    const Routing routing(problem_.routing, arguments);
+    zero_empty_experts(routing, arguments.outputs[0]);
+    scheduler_.run(SegmentProducts(problem_, arguments, routing),
+                   arguments.workspace + problem_.routing.workspace_bytes());
+  }
+
+ private:
+  void zero_empty_experts(const Routing& routing, std::byte* result) const {
+    const std::int64_t experts = problem_.routing.experts;
+    const std::int64_t empty = experts - routing.busy_before(experts);
+    if (empty == 0) return;
+    const std::int64_t matrix_bytes = problem_.matrix_bytes();
+    const auto zero = [&](std::int64_t begin, std::int64_t end, int /*thread*/) {
+      for (std::int64_t expert = begin / matrix_bytes; expert * matrix_bytes < end; ++expert) {
+        if (routing.row_count(expert) > 0) continue;
+        const std::int64_t first = std::max(begin, expert * matrix_bytes);
+        zero_in_short_runs(result + first, std::min(end, (expert + 1) * matrix_bytes) - first);
+      }
+    };
+    parallel_ranges(experts * matrix_bytes, bytes_zeroed_by_a_task,
+                    threads_for(problem_.nanoseconds_to_zero(empty)), zero);
+  }
+
+  SegmentProblem problem_;
+  Scheduler scheduler_;
 };
 
 }  // namespace
@@ -123,7 +196,7 @@ std::unique_ptr<Kernel> prepare_gathered(const KernelLayouts& layouts, const Wei
   Product product = {
       {routing.row_count(), result.shape[2], x.shape[2]}, last_two_axes(x), {}, result_of(layouts)};
   weights.lay_out(product);
-  const std::int64_t busy = std::clamp<std::int64_t>(routing.experts, 1, routing.blocks);
+  const std::int64_t busy = routing.most_busy();
   const Extents typical = {product.rows / busy, product.columns, product.depth};
   return std::make_unique<ScheduledKernel<GatherProblem, GatherProducts>>(
       GatherProblem{routing, product, weights}, Scheduler(product, typical, busy, false),
@@ -150,10 +223,7 @@ std::unique_ptr<Kernel> prepare(const SegmentMM& spec, const KernelLayouts& layo
                            last_two_axes(x).transposed(),
                            last_two_axes(y),
                            result_of(layouts)};
-  const Extents typical = {product.rows, product.columns, product.depth / routing.experts};
-  return std::make_unique<ScheduledKernel<SegmentProblem, SegmentProducts>>(
-      SegmentProblem{routing, product}, Scheduler(product, typical, routing.experts, false),
-      routing.workspace_bytes());
+  return std::make_unique<SegmentKernel>(SegmentProblem{routing, product});
 }
 
 }  // namespace plait::cpu

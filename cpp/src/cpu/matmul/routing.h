@@ -1,6 +1,7 @@
 // Bucketing the rows of an expert product by their expert.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -37,6 +38,8 @@ struct RoutingShape {
   std::array<RoutedOperand, 2> operands;
 
   std::int64_t row_count() const { return blocks * rows_per_block; }
+  /// How many experts can have rows. It is at least one, so that it can divide.
+  std::int64_t most_busy() const { return std::max<std::int64_t>(std::min(experts, blocks), 1); }
   /// A whole number of cache lines.
   std::size_t workspace_bytes() const;
 };

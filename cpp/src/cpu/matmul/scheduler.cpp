@@ -66,18 +66,11 @@ constexpr double least_nanoseconds_to_claim_ahead = 8 * brief_nanoseconds_per_th
 /// are.
 constexpr int nominal_threads = 4;
 
-/// For more, glibc's memset takes a string instruction, which on AMD is slower out of the cache.
-constexpr std::int64_t most_bytes_zeroed_at_once = 2048;
-
 void write_zeros(const Product& piece) {
   const ResultMatrix& result = piece.result;
-  const bool has_gaps = result.rows.offsets != nullptr || result.rows.stride != piece.columns;
-  const std::int64_t row_bytes = piece.columns * result.element_bytes;
-  const std::int64_t rows_at_once =
-      has_gaps ? 1 : std::max<std::int64_t>(most_bytes_zeroed_at_once / row_bytes, 1);
-  for (std::int64_t row = 0; row < piece.rows; row += rows_at_once) {
+  for (std::int64_t row = 0; row < piece.rows; ++row) {
     std::memset(result.origin + result.rows.offset(row) * result.element_bytes, 0,
-                static_cast<std::size_t>(std::min(rows_at_once, piece.rows - row) * row_bytes));
+                static_cast<std::size_t>(piece.columns * result.element_bytes));
   }
 }
 
