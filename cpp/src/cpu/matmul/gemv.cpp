@@ -19,10 +19,16 @@ const QuantizedGemvRoutines& fastest_quantized_routines() {
   return routines<QuantizedGemvRoutines>();
 }
 
-/// Row-major weights are added to the sums of all the rows, again and again. Rows a multiple of
-/// 2 KiB apart would compete with each other and with the weights for one set of the L1 cache.
-bool has_conflicting_rows(const Product& piece) {
-  return piece.rows > 1 && !piece.right.rows.is_contiguous() && piece.result.rows.stride % 512 == 0;
+/// From this depth on, copying the sums is a small part of the work.
+constexpr std::int64_t depth_that_repays_copying = 64;
+
+/// Row-major weights are added to the sums of all the rows, again and again. In the result, two
+/// threads would hand the cache line between their pieces back and forth. Rows a multiple of 2 KiB
+/// apart would also compete with each other and with the weights for one set of the L1 cache.
+bool needs_own_sums(const Product& piece) {
+  const bool has_conflicting_rows = piece.rows > 1 && piece.result.rows.stride % 512 == 0;
+  return !piece.right.rows.is_contiguous() &&
+         (piece.depth >= depth_that_repays_copying || has_conflicting_rows);
 }
 
 }  // namespace
@@ -52,7 +58,7 @@ bool Gemv::takes(const Product& piece) const {
 
 void Gemv::multiply(const Product& piece, float* scratch) const {
   float* const encoded = scratch + left_floats_;
-  const auto in_result = has_conflicting_rows(piece) ? std::nullopt : sums_in_result(piece, lanes_);
+  const auto in_result = needs_own_sums(piece) ? std::nullopt : sums_in_result(piece, lanes_);
   const SumRows sums =
       in_result.value_or(SumRows{encoded + encoded_floats_, padded(piece.columns)});
   for (std::int64_t step = 0; step < piece.depth; step += block_depth) {
