@@ -54,6 +54,37 @@ TEST_CASE("Units of columns cover the result, and none is more than half off the
   }
 }
 
+TEST_CASE("A grid that is cut along one side gives each thread an equal part of the result") {
+  for (const int threads : {2, 3, 4}) {
+    for (const std::int64_t unit : {16, 32}) {
+      for (std::int64_t rows = 1; rows < 900; rows += 7) {
+        bool is_sound = true;
+        for (std::int64_t columns = 1; columns <= cpu::usual_piece_columns; columns += 11) {
+          const cpu::Grid grid({rows, columns, 1}, {12, 384, unit, threads});
+          const std::int64_t width = grid.column_units();
+          std::int64_t covered = 0;
+          for (std::int64_t cell = 0; cell < grid.cells(); ++cell) {
+            const auto down = grid.rows_of(cell / width);
+            const auto across = grid.columns_of({cell % width, cell % width + 1});
+            covered += down.size() * across.size();
+            is_sound &= down.size() >= std::min<std::int64_t>(rows, 12) &&
+                        down.size() <= grid.largest_piece().rows && across.size() > 0 &&
+                        across.begin % unit == 0 &&
+                        std::abs(across.size() - columns / width) <= unit;
+          }
+          is_sound &= covered == rows * columns && grid.pieces_in(width) == 1;
+          if (rows <= 384) is_sound &= width == 1 || grid.row_blocks() == 1;
+          if (rows >= 12 * threads && columns >= unit * threads && rows <= 384) {
+            is_sound &= grid.cells() % threads == 0;
+          }
+        }
+        INFO(rows, " rows, units of ", unit, " columns, ", threads, " threads");
+        CHECK(is_sound);
+      }
+    }
+  }
+}
+
 struct RepeatedProduct final : cpu::ProductList {
   explicit RepeatedProduct(const cpu::Product& each) : product(each) {}
 

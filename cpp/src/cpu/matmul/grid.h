@@ -13,6 +13,9 @@ struct GridUnits {
   std::int64_t rows;
   std::int64_t block_rows;
   std::int64_t columns;
+  /// If not zero, a product is cut along one side alone, into equal cells that so many threads
+  /// share evenly. Then only one operand is packed again. It may have up to `piece_columns()`.
+  int one_side_threads = 0;
 
   /// The most columns that one GEMM call takes, but for the grid's remainder.
   std::int64_t piece_columns() const { return std::max(columns, usual_piece_columns); }
@@ -29,7 +32,9 @@ class Grid {
         row_units_(std::max<std::int64_t>(size.rows / units.rows, 1)),
         column_units_(
             std::max<std::int64_t>((size.columns + units.columns / 2) / units.columns, 1)),
-        row_blocks_(divide_up(row_units_, units.block_rows / units.rows)) {}
+        row_blocks_(divide_up(row_units_, units.block_rows / units.rows)) {
+    if (units.one_side_threads > 0) cut_one_side();
+  }
 
   std::int64_t row_blocks() const { return row_blocks_; }
   std::int64_t column_units() const { return column_units_; }
@@ -40,8 +45,7 @@ class Grid {
             row_block + 1 == row_blocks_ ? size_.rows : first_row_of(row_block + 1)};
   }
   Range columns_of(Range units) const {
-    return {units.begin * units_.columns,
-            units.end == column_units_ ? size_.columns : units.end * units_.columns};
+    return {first_column_of(units.begin), first_column_of(units.end)};
   }
   /// How many pieces so many units of columns make.
   std::int64_t pieces_in(std::int64_t units) const {
@@ -54,6 +58,35 @@ class Grid {
   }
 
  private:
+  // Cells of about this size spend a tenth of their time on the operand that they all read.
+  static constexpr std::int64_t one_side_rows = 72;
+  static constexpr std::int64_t one_side_columns = 128;
+  static constexpr std::int64_t most_cells_per_thread = 4;
+
+  /// It cuts the longer side. Rows count for more, since threads that take whole rows write apart.
+  void cut_one_side() {
+    const auto cells_in = [threads = units_.one_side_threads](std::int64_t length,
+                                                              std::int64_t usual) {
+      const std::int64_t each = (length + threads * usual / 2) / (threads * usual);
+      return threads * std::clamp<std::int64_t>(each, 1, most_cells_per_thread);
+    };
+    const std::int64_t whole_units = size_.columns / units_.columns;
+    if (row_units_ > 1 && (whole_units < 2 || 3 * size_.rows > 2 * size_.columns)) {
+      row_blocks_ = std::clamp(cells_in(size_.rows, one_side_rows), row_blocks_, row_units_);
+      column_units_ = 1;
+    } else {
+      column_units_ =
+          std::clamp<std::int64_t>(whole_units, 1, cells_in(size_.columns, one_side_columns));
+    }
+  }
+
+  std::int64_t first_column_of(std::int64_t unit) const {
+    if (unit == column_units_) return size_.columns;
+    if (units_.one_side_threads == 0) return unit * units_.columns;
+    const std::int64_t even = size_.columns * unit / column_units_;
+    return (even + units_.columns / 2) / units_.columns * units_.columns;
+  }
+
   /// The unit that is nearest to an even cut, and leaves one for each later block.
   std::int64_t first_row_of(std::int64_t row_block) const {
     const std::int64_t even = size_.rows * row_block / row_blocks_;

@@ -36,11 +36,11 @@ bool suits_integers(const Product& product) {
 }
 
 // Six packed rows take under half of an L1 cache of 32 KiB.
-constexpr Blocking float_blocking = {12, 384, 512, 16, most_gemv_rows};
+constexpr Blocking float_blocking = {12, 16, 384, 512, 16, most_gemv_rows};
 // Cores with these instructions have an L2 cache of 1 MiB or more, and a panel takes a quarter.
-constexpr Blocking bfloat16_blocking = {12, 384, 2048, 32, most_gemv_rows, 768};
+constexpr Blocking bfloat16_blocking = {12, 16, 384, 2048, 32, most_gemv_rows, 768};
 // A packed row block takes half of an L2 cache of 2 MiB.
-constexpr Blocking amx_blocking = {32, 256, 2048, 32, rows_per_pass};
+constexpr Blocking amx_blocking = {32, 32, 256, 2048, 32, rows_per_pass};
 
 void add_amx(Microkernels& all, const AmxMicrokernels& tiles, bool is_model) {
   constexpr PackingUnit block = {32, 32};

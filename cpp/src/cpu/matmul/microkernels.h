@@ -11,6 +11,7 @@ namespace plait::cpu {
 /// How a product is cut to suit a microkernel and the caches.
 struct Blocking {
   std::int64_t row_unit;  ///< A multiple of the tile's rows (MR), and more rows than a GEMV takes.
+  std::int64_t column_unit;  ///< The finest cut of the columns that leaves no lanes idle.
   std::int64_t block_rows;   ///< MC: the most rows that share one packing of the right operand.
   std::int64_t block_depth;  ///< KC: the most of the depth that is packed at a time.
   std::int64_t depth_unit;

@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
-#include <numeric>
 
 #include "cpu/instruction_set.h"
 #include "cpu/matmul/gemv.h"
@@ -38,14 +37,6 @@ constexpr std::int64_t most_narrow_units = 3;
 
 /// Packing the right operand once more takes about as long as this many rows.
 constexpr std::int64_t rows_lost_to_repacking = 4;
-
-/// Threads that take whole rows take at least this many, so that packing is a small part of the
-/// work.
-constexpr std::int64_t fewest_whole_rows = 6 * rows_lost_to_repacking;
-
-/// A thread that would pack so deep a right operand so often is better off sharing it.
-constexpr std::int64_t depth_that_repays_sharing = 512;
-constexpr std::int64_t packings_that_repay_sharing = 4;
 
 /// Packing so small a row block again takes less time than sharing it.
 constexpr std::int64_t tiny_row_block_bytes = 2048;
@@ -136,31 +127,6 @@ bool takes_widest_cells(const Extents& typical, GridUnits units, int threads) {
                                   : grid.cells() >= cells_per_thread * threads;
 }
 
-/// A few units of columns seldom divide evenly among the threads, which may then finish sooner if
-/// each takes whole rows.
-bool is_better_cut_by_rows(const Extents& size, GridUnits units, int threads) {
-  const std::int64_t count = Grid(size, units).column_units();
-  if (count == 1 || size.columns > units.piece_columns()) return false;
-  const std::int64_t widest_share =
-      std::max(divide_up(count, threads) * units.columns,
-               size.columns - (count - count / threads) * units.columns);
-  units.block_rows = divide_up(size.rows / units.rows, threads) * units.rows;
-  const Grid by_rows(size, units);
-  std::int64_t tallest_share = 0;
-  for (std::int64_t block = 0; block < by_rows.row_blocks(); ++block) {
-    tallest_share = std::max(tallest_share, by_rows.rows_of(block).size());
-  }
-  return (tallest_share + rows_lost_to_repacking) * size.columns < size.rows * widest_share;
-}
-
-/// How many cells are wanted if each packs its own right operand: one for each thread, or for a few
-/// threads an equal number. That saves the wait for one cell, but may pack every cell once more.
-std::int64_t cells_that_repay_packing(std::int64_t cells, std::int64_t rows, int threads) {
-  const bool evens_out = threads <= most_threads_that_repack && cells > threads &&
-                         rows >= 2 * cells * rows_lost_to_repacking;
-  return evens_out ? std::lcm(cells, threads) : threads;
-}
-
 /// One expert may get nearly all the tokens, and must then have cells for the threads.
 std::int64_t block_rows_for_skew(const Extents& largest, const Extents& typical, GridUnits units,
                                  int threads) {
@@ -200,7 +166,13 @@ Scheduler::Scheduler(const Product& largest, const Extents& typical_size, std::i
   // A GEMV takes fewer rounds too, since each of its tasks starts a new stream from memory.
   const bool has_long_tasks = is_even_gemv || (is_brief && !is_routed);
   cuts_ = cut_into_rounds(cut_for, nanoseconds, has_long_tasks ? 0.25 : 0.5);
-  if (cuts_.size() > 2) {
+  if (cut_for > 1 && suits_one_side(largest, typical, count, cut_for)) {
+    units_.one_side_threads = cut_for;
+    // Columns that were widened for a shallow product stay whole.
+    if (units_.columns < usual_piece_columns) {
+      units_.columns = largest.column_unit(microkernel_for(largest).blocking.column_unit);
+    }
+  } else if (cut_for > 1) {
     shorten_row_blocks(typical, count, is_single, cut_for);
     if (is_routed) {
       units_.block_rows = block_rows_for_skew(largest, typical, units_, cut_for);
@@ -248,64 +220,34 @@ void Scheduler::choose_gemm(Product largest, std::int64_t typical_rows, bool is_
                                : make_blocked_gemm(kernel, largest);
 }
 
+/// A few threads would share a few cells unevenly, and more cells in both dimensions would pack
+/// both operands again. The largest product counts too, since routing may give it all the work.
+bool Scheduler::suits_one_side(const Product& largest, const Extents& typical, std::int64_t count,
+                               int threads) const {
+  std::int64_t cells = count * Grid(typical, units_).cells();
+  if (largest.volume() > typical.volume()) cells = std::min(cells, Grid(largest, units_).cells());
+  return threads <= most_threads_that_repack && cells < cells_per_thread * threads &&
+         largest.columns <= units_.piece_columns();
+}
+
 /// Makes more row blocks if there are too few cells. Each packs the right operand again, unless
 /// that is shared or one task joins them.
 void Scheduler::shorten_row_blocks(const Product& typical, std::int64_t count, bool is_single,
                                    int threads) {
-  if (count * Grid(typical, units_).cells() >= cells_per_thread * threads ||
-      typical.rows < 2 * units_.rows) {
-    return;
+  const Grid grid(typical, units_);
+  if (count * grid.cells() >= cells_per_thread * threads || typical.rows < 2 * units_.rows) return;
+  const std::int64_t right_bytes = gemm_->packed_bytes(typical, Side::Right);
+  // Without more cells, a thread would wait for half a cell at the end.
+  const std::int64_t rows_lost_to_waiting = typical.rows * threads / (2 * grid.cells());
+  const bool needs_cells = grid.cells() < threads || rows_lost_to_waiting > rows_lost_to_sharing;
+  if (is_single && needs_cells && right_bytes <= threads * shared_bytes_per_thread) {
+    shared_size_.right_bytes = right_bytes;
   }
-  const std::int64_t wanted_cells = is_single ? choose_cells_of_one(typical, threads)
-                                              : choose_cells_of_several(typical, count, threads);
-  const std::int64_t row_blocks =
-      divide_up(wanted_cells, count * Grid(typical, units_).column_units());
+  const bool repacks = right_bytes > shared_size_.right_bytes;
+  const std::int64_t wanted_cells = repacks ? threads : cells_per_thread * threads;
+  const std::int64_t row_blocks = divide_up(wanted_cells, count * grid.column_units());
   const std::int64_t units_each = divide_up(typical.rows / units_.rows, row_blocks);
   units_.block_rows = std::min(units_.block_rows, units_each * units_.rows);
-}
-
-std::int64_t Scheduler::choose_cells_of_one(const Product& product, int threads) {
-  const Grid grid(product, units_);
-  const std::int64_t right_bytes = gemm_->packed_bytes(product, Side::Right);
-  // Without more cells, a thread would wait for half a cell at the end.
-  const std::int64_t rows_lost_to_waiting = product.rows * threads / (2 * grid.cells());
-  const bool needs_cells = grid.cells() < threads || rows_lost_to_waiting > rows_lost_to_sharing;
-  const bool can_share = needs_cells && right_bytes <= threads * shared_bytes_per_thread;
-  const std::int64_t blocks_each = product.rows / (threads * rows_that_repay_packing);
-  const bool repacking_is_slow =
-      blocks_each >= packings_that_repay_sharing && product.depth >= depth_that_repays_sharing;
-  const bool may_repack = threads <= most_threads_that_repack && !(can_share && repacking_is_slow);
-  if (may_repack && ((needs_cells && grid.column_units() <= most_narrow_units) ||
-                     is_better_cut_by_rows(product, units_, threads))) {
-    if (product.columns <= units_.piece_columns() && product.rows >= threads * units_.rows) {
-      units_.columns *= grid.column_units();
-    }
-    return Grid(product, units_).column_units() * threads *
-           std::clamp<std::int64_t>(blocks_each, 1, cells_per_thread);
-  }
-  if (can_share) shared_size_.right_bytes = right_bytes;
-  return can_share || right_bytes == 0
-             ? cells_per_thread * threads
-             : cells_that_repay_packing(grid.cells(), product.rows, threads);
-}
-
-std::int64_t Scheduler::choose_cells_of_several(const Product& typical, std::int64_t count,
-                                                int threads) {
-  const Grid grid(typical, units_);
-  if (gemm_->packed_bytes(typical, Side::Right) == 0) return cells_per_thread * threads;
-  // The last unit of columns differs from the others, so whole rows are shared better,
-  // unless they make few cells and the columns make many.
-  const std::int64_t whole_row_cells = count * (typical.rows / fewest_whole_rows);
-  const bool prefers_rows =
-      grid.column_units() <= most_narrow_units || whole_row_cells >= cells_per_thread * threads;
-  if (threads <= most_threads_that_repack && grid.column_units() > 1 && prefers_rows &&
-      typical.columns <= units_.piece_columns() && typical.rows >= 2 * fewest_whole_rows) {
-    units_.columns *= grid.column_units();
-    return std::min(cells_per_thread * threads, whole_row_cells);
-  }
-  // Experts differ in their rows, so tall ones are cut even if the threads divide their number.
-  const std::int64_t cells_each = std::max(grid.cells(), typical.rows / rows_that_repay_packing);
-  return cells_that_repay_packing(count * cells_each, typical.rows, threads);
 }
 
 /// Chooses how many row blocks are packed ahead and shared. Two for each thread are enough for the
@@ -321,8 +263,9 @@ void Scheduler::share_left(const Product& typical, std::int64_t count) {
   const bool is_short = typical.rows < rows_that_repay_packing && row_blocks <= 2 * threads_;
   const bool is_packed_seldom =
       pieces == 1 && (is_short || grid.column_units() <= most_narrow_units);
-  const bool repacks = threads_ <= most_threads_that_repack &&
-                       (is_packed_seldom || row_block_bytes <= tiny_row_block_bytes);
+  const bool repacks = units_.one_side_threads > 0 ||
+                       (threads_ <= most_threads_that_repack &&
+                        (is_packed_seldom || row_block_bytes <= tiny_row_block_bytes));
   if (row_block_bytes > 0 && grid.column_units() > 1 && !repacks) {
     if (threads_ > 1) shared = 2 * std::int64_t{threads_};
     if (pieces > 1) shared = std::max(shared, threads_ * shared_bytes_per_thread / row_block_bytes);

@@ -29,10 +29,9 @@ class Scheduler {
 
  private:
   void choose_gemm(Product largest, std::int64_t typical_rows, bool is_single);
+  bool suits_one_side(const Product& largest, const Extents& typical, std::int64_t count,
+                      int threads) const;
   void shorten_row_blocks(const Product& typical, std::int64_t count, bool is_single, int threads);
-  // These two give how many cells are wanted. They may widen the cells, or share the right operand.
-  std::int64_t choose_cells_of_one(const Product& product, int threads);
-  std::int64_t choose_cells_of_several(const Product& typical, std::int64_t count, int threads);
   void share_left(const Product& typical, std::int64_t count);
 
   std::int64_t most_joined_rows_ = 0;
