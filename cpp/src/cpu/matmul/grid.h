@@ -62,6 +62,8 @@ class Grid {
   static constexpr std::int64_t one_side_rows = 72;
   static constexpr std::int64_t one_side_columns = 128;
   static constexpr std::int64_t most_cells_per_thread = 4;
+  /// Half of fewer columns is too few tiles to repay reading the left operand again.
+  static constexpr std::int64_t fewest_columns_to_halve = 80;
 
   /// It cuts the longer side. Rows count for more, since threads that take whole rows write apart.
   void cut_one_side() {
@@ -71,7 +73,8 @@ class Grid {
       return threads * std::clamp<std::int64_t>(each, 1, most_cells_per_thread);
     };
     const std::int64_t whole_units = size_.columns / units_.columns;
-    if (row_units_ > 1 && (whole_units < 2 || 3 * size_.rows > 2 * size_.columns)) {
+    const bool is_narrow = whole_units < 2 || size_.columns < fewest_columns_to_halve;
+    if (row_units_ > 1 && (is_narrow || 3 * size_.rows > 2 * size_.columns)) {
       row_blocks_ = std::clamp(cells_in(size_.rows, one_side_rows), row_blocks_, row_units_);
       column_units_ = 1;
     } else {

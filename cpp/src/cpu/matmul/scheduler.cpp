@@ -89,10 +89,9 @@ Product first_row_block(const Product& product, const Grid& grid) {
 }
 
 /// Cuts the work into rounds of an equal task for each thread, as in the schedule called factoring.
-/// Each round leaves `share_left` of the rest to the next, while that is worth a round.
-std::vector<double> cut_into_rounds(int threads, double nanoseconds, double share_left) {
-  const double shortest_round =
-      std::max(threads * shortest_task_nanoseconds / nanoseconds, 1.0 / 32);
+/// Each round leaves `share_left` of the rest to the next, while that gives a task `least_share`.
+std::vector<double> cut_into_rounds(int threads, double least_share, double share_left) {
+  const double shortest_round = std::max(threads * least_share, 1.0 / 32);
   std::vector<double> cuts = {0};
   for (double left = 1; left > 0;) {
     const double later = threads > 1 && left * share_left >= shortest_round ? left * share_left : 0;
@@ -165,7 +164,9 @@ Scheduler::Scheduler(const Product& largest, const Extents& typical_size, std::i
   claims_ahead_ = nanoseconds >= cut_for * least_nanoseconds_to_claim_ahead;
   // A GEMV takes fewer rounds too, since each of its tasks starts a new stream from memory.
   const bool has_long_tasks = is_even_gemv || (is_brief && !is_routed);
-  cuts_ = cut_into_rounds(cut_for, nanoseconds, has_long_tasks ? 0.25 : 0.5);
+  // Experts' cells fall unevenly into the tasks, which shorter ones make up for.
+  const double shortest_task = shortest_task_nanoseconds / (is_routed ? 2 : 1);
+  cuts_ = cut_into_rounds(cut_for, shortest_task / nanoseconds, has_long_tasks ? 0.25 : 0.5);
   if (cut_for > 1 && suits_one_side(largest, typical, count, cut_for)) {
     units_.one_side_threads = cut_for;
     // Columns that were widened for a shallow product stay whole.
