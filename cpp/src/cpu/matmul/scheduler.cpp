@@ -199,6 +199,8 @@ void Scheduler::choose_gemm(Product largest, std::int64_t typical_rows, bool is_
   const bool streams_columns = is_gemv(largest) && largest.is_right_along_depth();
   units_ = {blocking.row_unit, is_tall ? blocking.tall_block_rows : blocking.block_rows,
             largest.column_unit(streams_columns ? gemv_column_unit : gemm_column_unit)};
+  // A narrow product is multiplied as its transpose, so its rows must fill whole vectors.
+  if (is_narrow(largest)) units_.rows = round_up(units_.rows, cache_line_floats);
   const bool calls_blas = suits_system_sgemm(largest);
   GridUnits widest = {units_.rows, units_.block_rows,
                       is_single && !calls_blas ? widest_cell(largest.depth) : usual_piece_columns};
