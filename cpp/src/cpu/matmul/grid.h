@@ -13,8 +13,8 @@ struct GridUnits {
   std::int64_t rows;
   std::int64_t block_rows;
   std::int64_t columns;
-  /// If not zero, a product is cut along one side alone, into equal cells that so many threads
-  /// share evenly. Then only one operand is packed again. It may have up to `piece_columns()`.
+  /// If not zero, a product is cut along one side, into equal cells that so many threads share
+  /// evenly. `block_rows` still bounds a cell. No product may be wider than `piece_columns()`.
   int one_side_threads = 0;
 
   /// The most columns that one GEMM call takes, but for the grid's remainder.
@@ -24,6 +24,7 @@ struct GridUnits {
 /// The last unit of rows takes the remainder as well, so no cut leaves a sliver, and the bits of
 /// the result do not depend on the cuts. Leftover columns join the last unit too, or form their own
 /// if they fill half of one. That keeps the cells near the equal cost that tasks assume.
+/// With `one_side_threads`, a unit of columns is an equal share of them, at whole `units.columns`.
 class Grid {
  public:
   Grid(const Extents& size, const GridUnits& units)

@@ -15,7 +15,7 @@ namespace plait::cpu {
 namespace {
 
 // Columns are cut at multiples of whole tiles. A GEMV that reads each column by itself may be cut
-// more finely.
+// more finely, and so may a product that is cut along one side.
 constexpr std::int64_t gemm_column_unit = lines_packed_together;
 constexpr std::int64_t gemv_column_unit = cache_line_floats;
 
