@@ -140,6 +140,29 @@ TEST_CASE("short sums down columns keep their precision, whatever the width") {
   }
 }
 
+TEST_CASE("a short row reduces to the same bits among others as by itself") {
+  for (std::int64_t length = 8; length <= 70; ++length) {
+    for (const Combiner combiner : {Combiner::Sum, Combiner::Product, Combiner::Max}) {
+      CAPTURE(length);
+      const auto term = [](std::int64_t row, std::int64_t column) {
+        return 1 + std::sin(static_cast<double>(100 * row + column)) / 3;
+      };
+      const Operand all(Dtype::Float32, {9, length});
+      for_each_index({9, length}, [&](const Index& at) { all.set(at, term(at[0], at[1])); });
+      const Operand results(Dtype::Float32, {9, 1});
+      run(Reduce{combiner, {1}}, {all}, {results});
+      const auto by_itself = [&](const Index& row) {
+        const Operand one(Dtype::Float32, {1, length});
+        for_each_index({1, length}, [&](const Index& at) { one.set(at, term(row[0], at[1])); });
+        const Operand result(Dtype::Float32, {1, 1});
+        run(Reduce{combiner, {1}}, {one}, {result});
+        return result.get({0, 0});
+      };
+      CHECK(mismatches(results, by_itself, 0) == 0);
+    }
+  }
+}
+
 TEST_CASE("reducing nothing gives the identity") {
   const auto reduce_nothing = [](Combiner combiner, Dtype dtype) {
     const Operand result(dtype, {1, 3});

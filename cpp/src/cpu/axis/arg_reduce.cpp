@@ -1,6 +1,5 @@
 // The ArgReduce kernel.
 #include <algorithm>
-#include <array>
 
 #include "cpu/axis/axis_kernel.h"
 #include "cpu/block/bits.h"
@@ -31,21 +30,28 @@ class ArgReduceKernel final : public AxisKernel {
       : AxisKernel(layouts, spec.axis, 0.4),
         reduce_rows_(reduce_routines(spec.combiner, working_dtype(layouts.inputs[0].dtype)).rows),
         find_(visit_working_dtype(layouts.inputs[0].dtype,
-                                  []<class Stored>() { return &find<Stored>; })) {}
+                                  []<class Stored>() { return &find<Stored>; })),
+        size_(size_of(working_dtype(layouts.inputs[0].dtype))),
+        extremes_(reserve(most_lines() * size_)) {}
 
  private:
   void process(const Batch& batch) const override {
+    const Lines& lines = batch.inputs[0];
+    std::byte* const extremes = batch.scratch + extremes_;
+    const std::int64_t together = lines.pitch == batch.length * size_ ? batch.lines : 1;
+    for (std::int64_t line = 0; line < batch.lines; line += together) {
+      reduce_rows_(extremes + line * size_, lines[line], together, batch.length);
+    }
     for (std::int64_t line = 0; line < batch.lines; ++line) {
-      const std::byte* elements = batch.inputs[0][line];
-      alignas(double) std::array<std::byte, sizeof(double)> extreme{};
-      reduce_rows_(extreme.data(), elements, 1, batch.length);
       as<std::uint32_t>(batch.output)[line] =
-          static_cast<std::uint32_t>(find_(elements, batch.length, extreme.data()));
+          static_cast<std::uint32_t>(find_(lines[line], batch.length, extremes + line * size_));
     }
   }
 
   ReduceRoutine reduce_rows_;
   std::int64_t (*find_)(const std::byte*, std::int64_t, const std::byte*);
+  std::int64_t size_;
+  std::int64_t extremes_;  ///< An offset in scratch.
 };
 
 }  // namespace

@@ -223,7 +223,8 @@ class ReduceKernel final : public Kernel {
   /// Tasks follow the order of memory, so that a thread's share of them is one stretch of it.
   std::pair<std::int64_t, std::int64_t> group_and_part(std::int64_t task) const {
     if (parts_ == 1) return {task, 0};
-    const std::int64_t side_by_side = is_horizontal_ ? 1 : groups_per_run_;
+    const bool groups_lie_apart = is_horizontal_ && reduced_.depth() == 1;
+    const std::int64_t side_by_side = groups_lie_apart ? 1 : groups_per_run_;
     const std::int64_t band = task / side_by_side;
     return {band / parts_ * side_by_side + task % side_by_side, band % parts_};
   }

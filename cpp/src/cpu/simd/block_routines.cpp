@@ -175,16 +175,54 @@ template <class Op, class Fetch>
   return total;
 }
 
+/// Each group of `2 * Run` lanes gets the halves of that group of `a` combined, and then of `b`.
+template <class Op, int Run>
+[[gnu::always_inline]] inline Floats combine_halves(Floats a, Floats b) {
+  interleave<Run, 2 * Run>(a, b);
+  return Op::apply(a, b);
+}
+
+/// Leaves a row's lanes still to be combined.
+template <class Op>
+[[gnu::always_inline]] inline Floats reduce_to_vector(const float* x, std::int64_t length,
+                                                      float identity) {
+  const Floats total = reduce_vectors<Op>(
+      length / lanes, identity, [x](std::int64_t index) { return load(x + index * lanes); });
+  return length % lanes == 0 ? total : Op::apply(total, load_tail(x, length, identity));
+}
+
+/// Combining the lanes is most of a short row's work. Four rows share that, in the order that one
+/// has by itself. It returns how many rows it took.
+template <class Op, const float& Neutral>
+[[gnu::noinline]] std::int64_t reduce_rows_in_fours(float* totals, const float* x,
+                                                    std::int64_t count, std::int64_t length) {
+  if (length >= 4 * lanes) return 0;
+  std::int64_t row = 0;
+  for (; row + 4 <= count; row += 4) {
+    Floats rows[4];
+#pragma GCC unroll 4
+    for (int index = 0; index < 4; ++index) {
+      rows[index] = reduce_to_vector<Op>(x + (row + index) * length, length, Neutral);
+    }
+    const Floats four = reduce_groups<lanes / 4>(
+        combine_halves<Op, lanes / 4>(combine_halves<Op, lanes / 2>(rows[0], rows[2]),
+                                      combine_halves<Op, lanes / 2>(rows[1], rows[3])),
+        [](Floats a, Floats b) { return Op::apply(a, b); });
+#pragma GCC unroll 4
+    for (int index = 0; index < 4; ++index) totals[row + index] = four[index * lanes / 4];
+  }
+  return row;
+}
+
 template <class Op, const float& Neutral>
 void reduce_rows(std::byte* results, const std::byte* elements, std::int64_t count,
                  std::int64_t length) {
-  for (std::int64_t row = 0; row < count; ++row) {
-    const float* x = Varying{elements}.at(row * length);
-    Floats total = reduce_vectors<Op>(length / lanes, Neutral,
-                                      [x](std::int64_t index) { return load(x + index * lanes); });
-    if (length % lanes != 0) total = Op::apply(total, load_tail(x, length, Neutral));
-    reinterpret_cast<float*>(results)[row] =
-        reduce_lanes(total, [](Floats a, Floats b) { return Op::apply(a, b); });
+  auto* totals = reinterpret_cast<float*>(results);
+  const float* x = Varying{elements}.at(0);
+  std::int64_t row = count < 4 ? 0 : reduce_rows_in_fours<Op, Neutral>(totals, x, count, length);
+  for (; row < count; ++row) {
+    totals[row] = reduce_lanes(reduce_to_vector<Op>(x + row * length, length, Neutral),
+                               [](Floats a, Floats b) { return Op::apply(a, b); });
   }
 }
 

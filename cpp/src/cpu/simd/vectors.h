@@ -417,14 +417,19 @@ struct SwapLanes {
   static constexpr int source(int lane) { return lane ^ Distance; }
 };
 
-/// Combines all lanes in a fixed order, as a tree.
-template <int Distance = lanes / 2, class Combine>
-float reduce_lanes(Floats x, const Combine& combine) {
-  if constexpr (Distance == 0) {
-    return x[0];
+/// Combines each group of `Group` lanes as a tree, into the first of them.
+template <int Group, class Combine>
+[[gnu::always_inline]] inline Floats reduce_groups(Floats x, const Combine& combine) {
+  if constexpr (Group == 1) {
+    return x;
   } else {
-    return reduce_lanes<Distance / 2>(combine(x, shuffle<SwapLanes<Distance>>(x, x)), combine);
+    return reduce_groups<Group / 2>(combine(x, shuffle<SwapLanes<Group / 2>>(x, x)), combine);
   }
+}
+
+template <class Combine>
+float reduce_lanes(Floats x, const Combine& combine) {
+  return reduce_groups<lanes>(x, combine)[0];
 }
 
 inline float sum_lanes(Floats x) {
