@@ -203,6 +203,27 @@ TEST_CASE("A quantized product of a few rows keeps the precision of float32 at a
   }
 }
 
+TEST_CASE("Up to eleven float32 rows are not rounded to 15 bits, however shallow the product") {
+  for (const int bits : {2, 4, 8}) {
+    for (const std::int64_t rows : {2, 7, 11}) {
+      for (const std::int64_t depth : {64, 512}) {
+        CHECK(worst_error({1, rows, depth, 9}, {bits, 64}, Dtype::BFloat16, 1, 1) < 0x1p-20);
+      }
+    }
+  }
+}
+
+TEST_CASE("A quantized product is right on both sides of the most rows that a GEMV takes") {
+  for (const QuantizedFormat format : {QuantizedFormat{3, 64}, {4, 64}, {8, 32}, mxfp4}) {
+    for (const Dtype dtype : {Dtype::Float32, Dtype::BFloat16}) {
+      for (std::int64_t rows = 1; rows <= 12; ++rows) {
+        const std::int64_t depth = pick(std::array{64, 320, 3072});
+        check_product({{1, rows, depth, 5}, {format, true}, Routes::None, dtype, dtype, dtype});
+      }
+    }
+  }
+}
+
 TEST_CASE("With many rows and float32 scales, x is not rounded") {
   for (const int bits : all_bits) {
     Packed weights({1, 20, 128}, {bits, 64}, Dtype::Float32);

@@ -250,8 +250,10 @@ void multiply(const GemvProduct& product, const Matrix& words, const Quantizatio
   });
 }
 
-std::int64_t most_rows(const QuantizedFormat& format) {
-  return visit_code(format, []<class Code>() { return Fastest<Code>::Dot::most_rows; });
+std::int64_t most_rows(Dtype x, const QuantizationGroups& groups, std::int64_t depth) {
+  return visit_code(groups.format, [&]<class Code>() {
+    return Fastest<Code>::Dot::most_rows(x, groups.scales.dtype, depth);
+  });
 }
 
 constexpr QuantizedGemvRoutines table = {most_rows, multiply};
