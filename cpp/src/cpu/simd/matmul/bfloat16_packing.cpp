@@ -62,6 +62,14 @@ struct AlongDepth : Reader<Element> {
     return pair_neighbours(load(line + 2 * word), load(line + 2 * word + lanes));
   }
 
+  /// Whether a plain strip ends in whole words that need no converting.
+  bool has_plain_end() const { return Reader<Element>::is_exact && this->source.depth % 2 == 0; }
+
+  /// Zeros come after the strip's last word.
+  [[gnu::always_inline]] Floats read_plain_end(Strip line, std::int64_t word) const {
+    return bit_cast<Floats>(load_first_bytes(line + 2 * word, 4 * (plain_length() - word)));
+  }
+
   [[gnu::always_inline]] Floats read_pairs(Strip line, std::int64_t word) const {
     const std::int64_t stride = this->source.matrix.columns.stride;
     const std::int64_t count = this->source.depth - 2 * word;
@@ -106,6 +114,14 @@ struct AcrossDepth : Reader<Element> {
   [[gnu::always_inline]] Floats read_plainly(const Strip& strip, std::int64_t line) const {
     return this->pair(load(strip.even + line), load(strip.odd + line), this->source.term,
                       this->source.terms);
+  }
+
+  bool has_plain_end() const { return true; }
+
+  [[gnu::always_inline]] Floats read_plain_end(const Strip& strip, std::int64_t line) const {
+    const std::int64_t count = plain_length() - line;
+    return this->pair(load_first(strip.even + line, count), load_first(strip.odd + line, count),
+                      this->source.term, this->source.terms);
   }
 
   [[gnu::always_inline]] Floats read_pairs(const Strip& strip, std::int64_t line) const {
@@ -162,6 +178,10 @@ void transpose_strips(Strips strips, std::int64_t count, std::int64_t length,
 #pragma GCC unroll 16
         for (int lane = 0; lane < lanes; ++lane)
           square[lane] = strips.read_plainly(sources[lane], start);
+      } else if (are_plain && start < strips.plain_length() && strips.has_plain_end()) {
+#pragma GCC unroll 16
+        for (int lane = 0; lane < lanes; ++lane)
+          square[lane] = strips.read_plain_end(sources[lane], start);
       } else {
         Floats edge[lanes];
 #pragma GCC unroll 1
