@@ -174,6 +174,16 @@ TEST_CASE("attention is right for every count of queries that streams its keys")
   }
 }
 
+TEST_CASE("attention of few queries is right for every count of keys in its last tile") {
+  Cases cases;
+  for (std::int64_t keys = 1; keys <= 82; ++keys) {
+    CAPTURE(keys);
+    const Dtype dtype = cases.pick({Dtype::Float32, Dtype::BFloat16});
+    const MaskKind kind = cases.pick({MaskKind::None, MaskKind::Random});
+    check_attention(cases, {1, 1, 1, 1 + keys % 3, keys, 16, 16}, dtype, keys % 2 == 0, kind);
+  }
+}
+
 TEST_CASE("attention in bfloat16 is right with every microkernel") {
   for_each_microkernel([](const std::string& name) {
     if (multiplies_integers(name)) return;

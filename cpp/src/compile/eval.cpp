@@ -28,6 +28,7 @@ std::uint64_t first_unseen = 0;
 
 /// An evaluation calls this before it counts any references.
 void begin_evaluation() {
+  begin_working_set();
   const ShortLock lock;
   first_unseen = next_serial();
 }

@@ -15,6 +15,9 @@
 namespace plait {
 namespace {
 
+/// Guarded by the evaluation mutex.
+double working_set_bytes = 0;
+
 /// Puts this thread after all that other threads did before they dropped their references, which
 /// reading the count does not. Dropping a copy does, and unlike a fence, ThreadSanitizer sees it.
 template <class T>
@@ -154,7 +157,8 @@ void Frame::start(bool interruptible) {
     const KernelArguments arguments{{inputs, step.input_count},
                                     {outputs, step.output_count},
                                     outputs[step.output_count],
-                                    plan_.can_fail && steps_started_ >= plan_.point_of_no_return};
+                                    plan_.can_fail && steps_started_ >= plan_.point_of_no_return,
+                                    working_set_bytes};
     if (is_timed && step.summary) {
       run_timed(step, arguments);
     } else {
@@ -198,6 +202,7 @@ std::vector<Storage> execute(const Plan& plan, const Arrays& inputs, Completion 
     outputs.push_back({buffers[address.region], start + address.offset, strides});
   }
 
+  working_set_bytes += plan.bytes_touched;
   const std::shared_ptr<QueuedWork> queued = run_steps(plan, frame, buffers, completion);
   if (!queued) {
     require_intact(sources, plan, buffers);
@@ -211,6 +216,8 @@ std::vector<Storage> execute(const Plan& plan, const Arrays& inputs, Completion 
   for (const auto& result : std::span(buffers).subspan(inputs.size())) result->depend_on(outcome);
   return outputs;
 }
+
+void begin_working_set() { working_set_bytes = 0; }
 
 bool can_donate(const Array& array) {
   const Storage& storage = *array.value()->storage();

@@ -36,6 +36,8 @@ struct Plan {
   std::vector<Output> outputs;
   std::vector<std::int64_t> result_bytes;
   std::int64_t arena_bytes = 0;
+  /// What its steps read and write, each counted by itself.
+  double bytes_touched = 0;
   /// The first step that overwrites an input. From there on the plan must finish.
   std::size_t point_of_no_return = 0;
   /// Whether a step before that point can throw.
@@ -107,6 +109,9 @@ enum class Completion : std::uint8_t {
 /// when it is used.
 std::vector<Storage> execute(const Plan& plan, const Arrays& inputs,
                              Completion completion = Completion::Awaited);
+
+/// Starts an evaluation's `KernelArguments::working_set_bytes`, to which `execute` adds.
+void begin_working_set();
 
 /// Whether a plan could overwrite an evaluated array that nothing else holds.
 bool can_donate(const Array& array);

@@ -418,6 +418,7 @@ class Planner {
       plan.outputs.push_back({address_of(view), view.layout.strides});
     plan.result_bytes = std::move(memory.result_bytes);
     plan.arena_bytes = memory.arena_bytes;
+    plan.bytes_touched = bytes_touched_;
     plan.is_long |= bytes_touched_ >= long_plan_bytes;
     return plan;
   }

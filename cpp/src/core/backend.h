@@ -27,6 +27,9 @@ struct KernelArguments {
   std::byte* workspace = nullptr;  ///< Uninitialised, and aligned to a cache line.
   /// If so, the kernel must write nothing once work that was queued before it has met a bad index.
   bool is_conditional = false;
+  /// What the evaluation's plans so far read and write, with all of this one. If it is little, the
+  /// operands are likely to be in the cache still.
+  double working_set_bytes = 0;
 };
 
 /// How a kernel shares its work among threads, as estimated when it is prepared.

@@ -55,6 +55,14 @@ class Team {
     });
   }
 
+  /// The same for items that are about equal. A thread starts on the same ones in every run.
+  template <class Body>
+  void deal_singly(std::byte* workspace, const Body& body) const {
+    parallel_ranges(items_, 1, threads_, [&](std::int64_t item, std::int64_t /*end*/, int thread) {
+      body(item, workspace + thread * scratch_bytes_);
+    });
+  }
+
  private:
   /// Several, so that the others can make up for a thread that starts late.
   static constexpr std::int64_t tasks_per_thread = 4;

@@ -32,6 +32,10 @@ constexpr PartSize part_sizes[] = {{2 * tile_side, 64}, {8 * tile_side, 128}};
 /// and merges them while they are in its cache.
 constexpr std::int64_t blocks_per_thread = 4;
 
+/// Between two tokens, a model's weights push its keys and values out of the cache. In less memory
+/// than this they are likely to stay, and prefetching them would only cost time.
+constexpr double most_cached_bytes = 24 << 20;
+
 constexpr float masked = -std::numeric_limits<float>::infinity();
 
 /// For sums with a row for each query, and equal strides.
@@ -51,7 +55,9 @@ class AttentionKernel final : public TiledAttentionKernel {
         part_floats_(2 * tile_side + blocks_.most_rows() * values_.width()) {
     const double nanoseconds = (is_by_rows_ ? 0.08 : 0.02) * masking_.pair_count() *
                                static_cast<double>(keys_.width() + values_.width());
-    parts_ = count_parts(nanoseconds);
+    // Rows share the reading of a key, which is three quarters of one row's time.
+    const double sharing = is_by_rows_ ? 0.25 + 0.75 / static_cast<double>(blocks_.most_rows()) : 1;
+    parts_ = count_parts(nanoseconds * sharing);
     // The sequences of a batch may differ in length, so each must have enough blocks by itself.
     const std::int64_t key_heads = layouts.inputs[Keys].shape[1];
     const int threads = threads_for(nanoseconds);
@@ -75,7 +81,7 @@ class AttentionKernel final : public TiledAttentionKernel {
 
   void run(const KernelArguments& arguments) const override {
     pack_keys_and_values(arguments);
-    team_.share_singly(arguments.workspace, [&](std::int64_t task, std::byte* scratch) {
+    const auto run_task = [&](std::int64_t task, std::byte* scratch) {
       const QueryBlock block = block_at(task_is_block_ ? task : task / parts_);
       load_queries(arguments, block, scratch);
       const auto attend_to = [&](std::int64_t part) {
@@ -89,7 +95,10 @@ class AttentionKernel final : public TiledAttentionKernel {
         routines_.merge(kept, attend_to(part), block.rows());
       }
       finish(arguments, block, kept);
-    });
+    };
+    // With one block for each head of keys, a thread may find its heads in its own cache again.
+    blocks_.per_group() == 1 ? team_.deal_singly(arguments.workspace, run_task)
+                             : team_.share_singly(arguments.workspace, run_task);
     if (task_is_block_) return;
     parallel_for(block_count(), team_.threads(),
                  [&](std::int64_t index, int /*thread*/) { merge_parts(arguments, index); });
@@ -175,20 +184,23 @@ class AttentionKernel final : public TiledAttentionKernel {
     auto* scores = as<float>(scratch + scores_);
     auto* biases = as<float>(scratch + biases_);
     const PaddedRows queries{as<float>(scratch + block_), queries_.width()};
+    const auto ahead = [&](const HeadArray& array, Input input, KeyRange keys) {
+      if (arguments.working_set_bytes <= most_cached_bytes) return Stretch{};
+      return array.to_prefetch(arguments.inputs[input], block, keys);
+    };
     masking_.for_each_tile(arguments, block, among, biases, [&](KeyRange all, bool is_biased) {
       const KeyRange keys = is_biased ? without_masked_end(all, biases, block.rows()) : all;
       // A masked end is most likely where a KV cache's unused room begins.
       const KeyRange next = keys.count < all.count ? KeyRange{} : masking_.tile_after(keys);
       const Tile tile{block.rows(), keys.count};
-      gemv_.compute_scores(
-          {scores, queries, keys_.streamed(arguments.inputs[Keys], block, keys, buffer), tile.rows,
-           keys.count, keys_.width(), values_.to_prefetch(arguments.inputs[Values], block, keys)});
+      gemv_.compute_scores({scores, queries,
+                            keys_.streamed(arguments.inputs[Keys], block, keys, buffer), tile.rows,
+                            keys.count, keys_.width(), ahead(values_, Values, keys)});
       if (is_biased) routines_.add_biases(scores, biases, tile);
       routines_.softmax_rows(scores, tile, softmax);
       gemv_.add_values({scores, softmax.sums,
                         values_.streamed(arguments.inputs[Values], block, keys, buffer), tile.rows,
-                        keys.count, values_.width(),
-                        keys_.to_prefetch(arguments.inputs[Keys], block, next)});
+                        keys.count, values_.width(), ahead(keys_, Keys, next)});
     });
     return softmax.sums;
   }

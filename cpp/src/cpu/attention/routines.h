@@ -99,7 +99,7 @@ struct AttentionGemv {
 };
 
 struct AttentionGemvRoutines {
-  /// It rounds the keys up to whole vectors.
+  /// It reads at least as many keys as a vector has lanes. Scores past the last key are undefined.
   void (*compute_scores)(const AttentionGemv& product);
   /// Adds the values, weighted by the scores, to the sums.
   void (*add_values)(const AttentionGemv& product);

@@ -6,6 +6,7 @@
 
 #include "cpu/block/bits.h"
 #include "cpu/instruction_set.h"
+#include "cpu/matmul/layouts.h"
 #include "cpu/sizes.h"
 #include "cpu/strided/loop_nest.h"
 
@@ -15,14 +16,6 @@ namespace {
 /// A block of more heads has fewer queries, and so wastes less on the diagonal of a causal mask,
 /// but is read in shorter pieces.
 constexpr std::int64_t usual_heads = 4;
-
-/// Between two tokens, a model's weights push its keys and values out of the cache. A model with
-/// very narrow heads is likely to fit it, unless it has many keys.
-bool is_likely_cached(const Layout& layout) {
-  constexpr std::int64_t most_features = 32;
-  constexpr std::int64_t most_elements = 1 << 19;
-  return layout.shape[3] <= most_features && element_count(layout.shape) < most_elements;
-}
 
 const AttentionRoutines& attention_routines() {
   static const AttentionRoutines& table = routines<AttentionRoutines>();
@@ -68,14 +61,13 @@ void add_transposed_biases(float* scores, float* biases, std::int64_t queries, s
 }
 
 HeadArray::HeadArray(const Layout& layout)
-    : dtype_(layout.dtype),
+    : rows_(last_two_axes(layout)),
       batch_pitch_(byte_stride(layout, 0)),
       head_pitch_(byte_stride(layout, 1)),
       pitch_{byte_stride(layout, 2), byte_stride(layout, 3)},
       features_(layout.shape[3]),
       width_(in_whole_vectors(features_)),
       has_whole_vectors_(layout.strides[3] == 1 && width_ == features_),
-      is_likely_cached_(is_likely_cached(layout)),
       read_(attention_routines().reader(layout.dtype)),
       write_(attention_routines().writer(layout.dtype)) {}
 
@@ -111,7 +103,7 @@ PaddedRows HeadArray::view(const std::byte* data, const QueryBlock& block, KeyRa
                            float* buffer) const {
   const std::byte* first = data + offset(block.batch, block.group, keys.first);
   const std::int64_t padded = in_whole_vectors(keys.count);
-  if (dtype_ == Dtype::Float32 && has_whole_vectors_ && padded == keys.count) {
+  if (rows_.dtype == Dtype::Float32 && has_whole_vectors_ && padded == keys.count) {
     return {const_cast<float*>(as<float>(first)), pitch_.row / 4};
   }
   read_({buffer, width_}, first, pitch_, {keys.count, features_}, 1);
@@ -121,7 +113,7 @@ PaddedRows HeadArray::view(const std::byte* data, const QueryBlock& block, KeyRa
 
 Matrix HeadArray::streamed(const std::byte* data, const QueryBlock& block, KeyRange keys,
                            float* buffer) const {
-  if (has_whole_vectors_ && in_whole_vectors(keys.count) == keys.count) {
+  if (has_whole_vectors_ && keys.count >= attention_routines().lanes) {
     return matrix(data, block, keys.first);
   }
   const PaddedRows copy = view(data, block, keys, buffer);
@@ -135,20 +127,15 @@ Matrix HeadArray::streamed(const std::byte* data, const QueryBlock& block, KeyRa
 Stretch HeadArray::to_prefetch(const std::byte* data, const QueryBlock& block,
                                KeyRange keys) const {
   const bool is_stretch = has_whole_vectors_ && pitch_.row == features_ * pitch_.column;
-  // One query reads float32 so steadily that the hardware's own prefetching keeps up.
-  const bool is_steady = block.rows() == 1 && dtype_ == Dtype::Float32;
-  if (!is_stretch || is_steady || is_likely_cached_ || keys.count == 0) return {};
+  if (!is_stretch || keys.count == 0) return {};
   return {data + offset(block.batch, block.group, keys.first), keys.count * pitch_.row};
 }
 
 Matrix HeadArray::matrix(const std::byte* data, const QueryBlock& block,
                          std::int64_t first_key) const {
-  const auto size = static_cast<std::int32_t>(size_of(dtype_));
-  return {data + offset(block.batch, block.group, first_key),
-          dtype_,
-          size,
-          {pitch_.row / size, nullptr},
-          {pitch_.column / size, nullptr}};
+  Matrix rows = rows_;
+  rows.origin = data + offset(block.batch, block.group, first_key);
+  return rows;
 }
 
 void HeadArray::write(std::byte* data, const QueryBlock& block, PaddedRows rows,

@@ -65,7 +65,8 @@ class HeadArray {
   /// The rows of the block's keys or values, where they lie if they can be used there.
   PaddedRows view(const std::byte* data, const QueryBlock& block, KeyRange keys,
                   float* buffer) const;
-  /// The same for an `AttentionGemv`, which can use half precision too.
+  /// The same for an `AttentionGemv`, which can use half precision too, and pads only fewer keys
+  /// than a vector has lanes.
   Matrix streamed(const std::byte* data, const QueryBlock& block, KeyRange keys,
                   float* buffer) const;
 
@@ -83,14 +84,13 @@ class HeadArray {
     return batch * batch_pitch_ + head * head_pitch_ + position * pitch_.row;
   }
 
-  Dtype dtype_;
+  Matrix rows_;  ///< Of any head, with no origin yet.
   std::int64_t batch_pitch_;
   std::int64_t head_pitch_;
   Pitch pitch_;
   std::int64_t features_;
   std::int64_t width_;
   bool has_whole_vectors_;  ///< Of adjacent features.
-  bool is_likely_cached_;
   AttentionRoutines::Read read_;
   AttentionRoutines::Write write_;
 };

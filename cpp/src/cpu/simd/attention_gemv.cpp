@@ -1,7 +1,7 @@
 // The two products of attention for few queries, which read the keys and values where they lie.
 #include "cpu/attention/routines.h"
-#include "cpu/simd/microkernels/prefetcher.h"
 #include "cpu/simd/vectors.h"
+#include "cpu/sizes.h"
 
 namespace plait::cpu::PLAIT_SIMD_NAMESPACE {
 namespace {
@@ -12,11 +12,11 @@ class StretchPrefetcher {
   StretchPrefetcher(Stretch stretch, std::int64_t steps)
       : next_(reinterpret_cast<std::uintptr_t>(stretch.start)),
         due_(next_),
-        step_(static_cast<std::uintptr_t>(stretch.bytes / steps)) {}
+        step_(stretch.bytes == 0 ? 0 : static_cast<std::uintptr_t>(stretch.bytes / steps)) {}
 
   [[gnu::always_inline]] void run_step() {
     for (due_ += step_; next_ < due_; next_ += cache_line) {
-      __builtin_prefetch(reinterpret_cast<const void*>(next_), /*rw=*/0, into_l2_cache);
+      __builtin_prefetch(reinterpret_cast<const void*>(next_));
     }
   }
 
@@ -133,8 +133,12 @@ template <int Queries, class Element>
 void score_all_keys(AttentionGemv product, Rows<const Element> keys) {
   const std::int64_t vectors = (product.keys + lanes - 1) / lanes;
   StretchPrefetcher prefetcher(product.next, vectors * count_tiles<Queries>(product.queries));
-  for (std::int64_t key = 0; key < product.keys; key += lanes, keys.data += lanes * keys.stride) {
-    score_keys<Queries>(product, keys, product.scores + key, 0, prefetcher);
+  const std::int64_t last = product.keys > lanes ? product.keys - lanes : 0;
+  for (std::int64_t next = 0; next < product.keys; next += lanes) {
+    const std::int64_t key =
+        next < last ? next : last;  // The last vector may overlap the one before.
+    score_keys<Queries, Element>(product, {keys.data + key * keys.stride, keys.stride},
+                                 product.scores + key, 0, prefetcher);
   }
 }
 
