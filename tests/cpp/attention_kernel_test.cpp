@@ -234,6 +234,24 @@ TEST_CASE("the bits of a decoded token's attention do not depend on the number o
   CHECK((results_with(1) == results_with(64)));
 }
 
+TEST_CASE("prefetching keys that are out of the cache changes no bit of attention") {
+  Cases cases;
+  for (const Dtype dtype : {Dtype::Float32, Dtype::BFloat16}) {
+    for (const std::int64_t queries : {1, 2, 7}) {
+      const Operand keys(dtype, {1, 2, 213, 48});
+      for_each_index(keys.layout.shape, [&](const Index& at) { keys.set(at, cases.below(9) - 4); });
+      const Operand own = cases.input(dtype, {1, 2, queries, 48});
+      const auto results_in = [&](double working_set_bytes) {
+        const std::vector<Operand> all = {{dtype, {1, 2, queries, 48}},
+                                          {Dtype::Float32, {1, 2, queries, 1}}};
+        run(CompositeKernel(Attention{0.03F, false}), {own, keys, keys}, all, working_set_bytes);
+        return std::vector{*all[0].memory, *all[1].memory};
+      };
+      CHECK((results_in(0) == results_in(1e12)));
+    }
+  }
+}
+
 void check_nan_in_last_key(Dtype dtype, std::int64_t length, std::int64_t features) {
   const Operand queries(dtype, {1, 1, length, features});
   const Operand keys(dtype, {1, 1, length, features});

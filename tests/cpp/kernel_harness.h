@@ -68,7 +68,7 @@ struct Operand {
 };
 
 inline void run(const KernelSpec& spec, const std::vector<Operand>& inputs,
-                const std::vector<Operand>& outputs) {
+                const std::vector<Operand>& outputs, double working_set_bytes = 0) {
   std::vector<Layout> input_layouts;
   std::vector<Layout> output_layouts;
   std::vector<const std::byte*> input_data;
@@ -88,7 +88,7 @@ inline void run(const KernelSpec& spec, const std::vector<Operand>& inputs,
   std::vector<CacheLine> lines((kernel->workspace_bytes() + 63) / 64);
   auto* workspace = reinterpret_cast<std::byte*>(lines.data());
   std::fill_n(workspace, kernel->workspace_bytes(), std::byte{0xff});
-  kernel->run({input_data, output_data, workspace});
+  kernel->run({input_data, output_data, workspace, false, working_set_bytes});
 }
 
 /// Applies one op to whole vectors.

@@ -169,10 +169,10 @@ TEST_CASE("A quantized product is right across the edges of its blocks") {
 
 /// The largest error of a product, as a share of the sum over the depth of the largest possible
 /// weight times the largest of each `span` elements of x.
-double worst_error(Size size, QuantizedFormat format, Dtype scale_dtype, double magnitude,
-                   int span) {
+double worst_error(Size size, QuantizedFormat format, Dtype scale_dtype, double magnitude, int span,
+                   Dtype x_dtype = Dtype::Float32) {
   Packed weights({1, size.columns, size.depth}, format, scale_dtype);
-  Operand x({1, size.rows, size.depth}, Dtype::Float32);
+  Operand x({1, size.rows, size.depth}, x_dtype);
   std::normal_distribution<double> normal;
   x.fill([&] { return magnitude * normal(generator()) * (generator()() % 100 == 0 ? 1000 : 1); });
   const auto result = transposed_product(x, weights);
@@ -203,11 +203,13 @@ TEST_CASE("A quantized product of a few rows keeps the precision of float32 at a
   }
 }
 
-TEST_CASE("Up to eleven float32 rows are not rounded to 15 bits, however shallow the product") {
+TEST_CASE("With 2, 4 or 8 bits, up to eleven rows keep the precision of a float32 result") {
   for (const int bits : {2, 4, 8}) {
     for (const std::int64_t rows : {2, 7, 11}) {
       for (const std::int64_t depth : {64, 512}) {
-        CHECK(worst_error({1, rows, depth, 9}, {bits, 64}, Dtype::BFloat16, 1, 1) < 0x1p-20);
+        for (const Dtype x : {Dtype::Float32, Dtype::Float16}) {
+          CHECK(worst_error({1, rows, depth, 9}, {bits, 64}, Dtype::BFloat16, 1, 1, x) < 0x1p-20);
+        }
       }
     }
   }
@@ -217,8 +219,9 @@ TEST_CASE("A quantized product is right on both sides of the most rows that a GE
   for (const QuantizedFormat format : {QuantizedFormat{3, 64}, {4, 64}, {8, 32}, mxfp4}) {
     for (const Dtype dtype : {Dtype::Float32, Dtype::BFloat16}) {
       for (std::int64_t rows = 1; rows <= 12; ++rows) {
-        const std::int64_t depth = pick(std::array{64, 320, 3072});
-        check_product({{1, rows, depth, 5}, {format, true}, Routes::None, dtype, dtype, dtype});
+        for (const std::int64_t depth : {64, 320, 3072}) {
+          check_product({{1, rows, depth, 5}, {format, true}, Routes::None, dtype, dtype, dtype});
+        }
       }
     }
   }

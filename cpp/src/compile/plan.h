@@ -36,7 +36,7 @@ struct Plan {
   std::vector<Output> outputs;
   std::vector<std::int64_t> result_bytes;
   std::int64_t arena_bytes = 0;
-  /// What its steps read and write, each counted by itself.
+  /// Roughly, the sizes of all its steps' operands.
   double bytes_touched = 0;
   /// The first step that overwrites an input. From there on the plan must finish.
   std::size_t point_of_no_return = 0;

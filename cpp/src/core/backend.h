@@ -27,8 +27,8 @@ struct KernelArguments {
   std::byte* workspace = nullptr;  ///< Uninitialised, and aligned to a cache line.
   /// If so, the kernel must write nothing once work that was queued before it has met a bad index.
   bool is_conditional = false;
-  /// What the evaluation's plans so far read and write, with all of this one. If it is little, the
-  /// operands are likely to be in the cache still.
+  /// The sizes of all operands in this plan, and in the evaluation's earlier ones. If that is
+  /// little, they are likely to be in the cache still. It is only a hint for prefetching.
   double working_set_bytes = 0;
 };
 

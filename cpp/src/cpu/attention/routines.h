@@ -99,7 +99,8 @@ struct AttentionGemv {
 };
 
 struct AttentionGemvRoutines {
-  /// It reads at least as many keys as a vector has lanes. Scores past the last key are undefined.
+  /// `stored` must have at least `lanes` rows, even for fewer keys. The caller must mask the scores
+  /// from the last key to the end of its vector.
   void (*compute_scores)(const AttentionGemv& product);
   /// Adds the values, weighted by the scores, to the sums.
   void (*add_values)(const AttentionGemv& product);

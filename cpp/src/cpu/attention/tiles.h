@@ -65,8 +65,8 @@ class HeadArray {
   /// The rows of the block's keys or values, where they lie if they can be used there.
   PaddedRows view(const std::byte* data, const QueryBlock& block, KeyRange keys,
                   float* buffer) const;
-  /// The same for an `AttentionGemv`, which can use half precision too, and pads only fewer keys
-  /// than a vector has lanes.
+  /// The same for an `AttentionGemv`. That can use half precision in place too, and any number of
+  /// keys that fills at least one vector.
   Matrix streamed(const std::byte* data, const QueryBlock& block, KeyRange keys,
                   float* buffer) const;
 

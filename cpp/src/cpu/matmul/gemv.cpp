@@ -36,7 +36,7 @@ bool needs_own_sums(const Product& piece) {
 Gemv::Gemv(const Product& largest, std::int64_t dense_rows)
     : quantized_(fastest_quantized_routines()),
       most_rows_(largest.groups
-                     ? quantized_.most_rows(largest.left.dtype, *largest.groups, largest.depth)
+                     ? quantized_.most_rows(largest.result.dtype, *largest.groups, largest.depth)
                      : dense_rows) {
   const std::int64_t rows = std::min(largest.rows, most_rows_);
   const std::int64_t depth = std::min(largest.depth, block_depth);

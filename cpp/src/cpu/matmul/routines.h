@@ -200,7 +200,7 @@ struct GemvRoutines {
 /// For codes that run down contiguous columns, as their scales and biases do.
 struct QuantizedGemvRoutines {
   /// At most `most_gemv_rows`.
-  std::int64_t (*most_rows)(Dtype x, const QuantizationGroups& groups, std::int64_t depth);
+  std::int64_t (*most_rows)(Dtype result, const QuantizationGroups& groups, std::int64_t depth);
   /// `scratch` has `encoded_row_floats` for each row.
   void (*multiply)(const GemvProduct& product, const Matrix& words,
                    const QuantizationGroups& groups, float* scratch);

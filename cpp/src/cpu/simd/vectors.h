@@ -427,6 +427,7 @@ template <int Group, class Combine>
   }
 }
 
+/// Combines all lanes in a fixed order, as a tree.
 template <class Combine>
 float reduce_lanes(Floats x, const Combine& combine) {
   return reduce_groups<lanes>(x, combine)[0];

@@ -3,7 +3,7 @@
 // A lane holds four bytes, and each byte as many codes as fit it whole. Each kind of dot product
 // has these members:
 //   pass_rows  How many rows share one unpacking of the codes.
-//   most_rows  (x's dtype, the scales', depth): more rows than this are left to the GEMM.
+//   most_rows  (the result's dtype, the scales', depth): more rows than this are left to the GEMM.
 //   encode     (x, stored): converts x, a vector for each code of a lane, into no more vectors.
 //   multiply   (codes, stored, products): dot(codes, x) in each lane, for each column.
 #pragma once
@@ -25,7 +25,7 @@ inline constexpr int codes_per_lane = 4 * codes_per_byte<Code>;
 template <class Code>
 struct FloatDot {
   /// Codes that straddle bytes take longer to unpack, and so does E2M1 without AVX-512.
-  static std::int64_t most_rows(Dtype /*x*/, Dtype /*scales*/, std::int64_t /*depth*/) {
+  static std::int64_t most_rows(Dtype /*result*/, Dtype /*scales*/, std::int64_t /*depth*/) {
     return 8 % Code::bits == 0 && (Code::has_biases || lanes == 16) ? 4 : 2;
   }
   static constexpr int pass_rows = 2;
@@ -63,7 +63,9 @@ struct FloatDot {
 
 /// An E4M3 code with its magnitude moved down a bit is the float16 of a 256th of its value.
 struct E4M3Dot {
-  static std::int64_t most_rows(Dtype /*x*/, Dtype /*scales*/, std::int64_t /*depth*/) { return 2; }
+  static std::int64_t most_rows(Dtype /*result*/, Dtype /*scales*/, std::int64_t /*depth*/) {
+    return 2;
+  }
   static constexpr int pass_rows = 1;
 
   using Pairs = std::int16_t __attribute__((vector_size(4 * lanes)));
@@ -122,14 +124,15 @@ struct Fastest<E4M3Code> {
 /// moves by at most 1.01 * 2^-23 of the largest of them, or by 2^-127 if that is more.
 template <class Code>
 struct ByteDot {
-  static std::int64_t most_rows(Dtype x, Dtype scales, std::int64_t depth) {
+  static std::int64_t most_rows(Dtype result, Dtype scales, std::int64_t depth) {
     constexpr bool straddles_bytes = 8 % Code::bits != 0;
     const bool has_float_scales = scales == Dtype::Float32;
     // An integer microkernel would be faster for some of these, but rounds x more coarsely.
-    const bool needs_precision = x == Dtype::Float32 && Code::has_biases && !has_float_scales;
+    const bool needs_precision = result == Dtype::Float32 && Code::has_biases && !has_float_scales;
     if (needs_precision && !straddles_bytes) return most_gemv_rows;
-    // Where the two would break even at a great depth. Spreading codes that straddle bytes takes
-    // as long as multiplying them, and float32 scales leave the GEMM only its slowest microkernel.
+    // At a great depth, the GEMM would be as fast with this many rows. Spreading codes that
+    // straddle bytes takes as long as multiplying them, and float32 scales leave the GEMM only its
+    // slowest microkernel.
     const int even_rows = straddles_bytes ? 3 : has_float_scales ? most_gemv_rows + 1 : 8;
     // For each row, starting and summing a column takes as long as this much of the depth.
     constexpr int overhead = 16 * lanes;

@@ -250,9 +250,9 @@ void multiply(const GemvProduct& product, const Matrix& words, const Quantizatio
   });
 }
 
-std::int64_t most_rows(Dtype x, const QuantizationGroups& groups, std::int64_t depth) {
+std::int64_t most_rows(Dtype result, const QuantizationGroups& groups, std::int64_t depth) {
   return visit_code(groups.format, [&]<class Code>() {
-    return Fastest<Code>::Dot::most_rows(x, groups.scales.dtype, depth);
+    return Fastest<Code>::Dot::most_rows(result, groups.scales.dtype, depth);
   });
 }
 
