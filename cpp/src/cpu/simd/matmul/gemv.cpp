@@ -81,7 +81,10 @@ void multiply_by_columns(const GemvProduct& product, const Matrix& right) {
   constexpr int pass_rows = register_count / 2 / columns_together;
   constexpr auto size = static_cast<std::int64_t>(sizeof(Element));
   ColumnPrefetcher prefetcher(right.columns.stride * size, product.depth * size, cache_line);
+  PagePrefetcher pages(right.origin, product.columns, right.columns.stride * size,
+                       product.depth * size);
   for (std::int64_t first = 0; first < product.columns; first += columns_together) {
+    pages.run(first);
     prefetcher.stop_near_end(product.columns - first);
     const Element* columns[columns_together];
     for (int column = 0; column < columns_together; ++column) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cpu/matmul/routines.h"
+#include "cpu/simd/microkernels/prefetcher.h"
 #include "cpu/simd/vectors.h"
 
 namespace plait::cpu::PLAIT_SIMD_NAMESPACE {
@@ -98,6 +99,46 @@ class ColumnPrefetcher {
   std::int64_t distance_;
   std::int64_t pace_;
   std::int64_t spacing_;
+};
+
+/// Fetches one line of each page of some columns, long before the rest. A mapped file has small
+/// pages, and looking one up can take several misses, above all in a virtual machine.
+class PagePrefetcher {
+ public:
+  /// Each column has `bytes`. It leaves alone those that lie far apart, or backwards.
+  PagePrefetcher(const std::byte* first, std::int64_t columns, std::int64_t stride,
+                 std::int64_t bytes)
+      : first_(first),
+        stride_(stride),
+        end_(stride <= 4 * bytes ? (columns - 1) * stride : 0),
+        columns_per_turn_(end_ > lead_bytes ? columns_ahead(bytes) : columns) {}
+
+  /// Called before each group of columns, with the number of its first.
+  [[gnu::always_inline]] void run(std::int64_t column) {
+    if (column >= next_column_) [[unlikely]]
+      fetch_from(column);
+  }
+
+ private:
+  static constexpr std::int64_t page_bytes = 4096;
+  static constexpr std::int64_t lead_bytes = 4 * page_bytes;
+
+  /// Out of line, it takes no registers from the loop over short columns.
+  [[gnu::noinline]] void fetch_from(std::int64_t column) {
+    next_column_ = column + columns_per_turn_;
+    const std::int64_t due =
+        smaller((next_column_ + columns_together) * stride_ + lead_bytes, end_);
+    for (; next_ < due; next_ += page_bytes) {
+      __builtin_prefetch(first_ + next_, /*rw=*/0, into_l2_cache);
+    }
+  }
+
+  const std::byte* first_;
+  std::int64_t stride_;
+  std::int64_t end_;
+  std::int64_t columns_per_turn_;
+  std::int64_t next_column_ = 0;
+  std::int64_t next_ = page_bytes;  ///< The offset of the next line to fetch.
 };
 
 /// Adds up the lanes of each of four vectors, which takes fewer steps than one by one, and adds or

@@ -197,6 +197,7 @@ void multiply_as(const GemvProduct& product, const Matrix& right, const Quantiza
   const std::int64_t ahead = columns_ahead(bytes);
   ColumnPrefetcher prefetcher(right.columns.stride * right.element_bytes, bytes, chunk_bytes<Code>);
   Columns words(right, ahead);
+  PagePrefetcher pages(words.first, product.columns, words.stride, bytes);
   Columns scales(groups.scales, 2 * ahead);
   Columns biases(groups.biases, 2 * ahead);
   const std::int64_t strides[] = {words.stride, scales.stride, biases.stride};
@@ -218,6 +219,7 @@ void multiply_as(const GemvProduct& product, const Matrix& right, const Quantiza
   };
   constexpr int pass_rows = Fastest<Code>::Dot::pass_rows;
   while (first < product.columns) {
+    pages.run(first);
     prefetcher.stop_near_end(product.columns - first);
     if (product.columns - first <= 2 * ahead) {
       scales.prefetch_distance = biases.prefetch_distance = 0;
