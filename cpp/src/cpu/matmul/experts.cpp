@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "cpu/instruction_set.h"
 #include "cpu/kernels.h"
 #include "cpu/matmul/routing.h"
 #include "cpu/matmul/scheduler.h"
@@ -22,10 +23,13 @@ constexpr std::int64_t write_cost_in_rows = 12;
 constexpr std::int64_t bytes_zeroed_by_a_task = 32 << 10;
 constexpr double nanoseconds_to_zero_a_byte = 0.05;
 
-/// On AMD a string instruction is slower than vectors. glibc's memset takes one for over 2 KiB, and
-/// GCC does if it sees a bound on the length. So the runs are short, and of a length it cannot see.
-void zero_in_short_runs(std::byte* data, std::int64_t size) {
-  const std::int64_t run = whole_cache_lines(divide_up(size, divide_up(size, 2048)));
+/// On AMD's cores without AVX-512, a string instruction is slower than vectors. glibc's memset
+/// takes one for over 2 KiB, and GCC does if it sees a bound on the length. So there the runs are
+/// short, and of a length that it cannot see.
+void zero_bytes(std::byte* data, std::int64_t size) {
+  const std::int64_t run = is_in_use(InstructionSet::Avx512)
+                               ? size
+                               : whole_cache_lines(divide_up(size, divide_up(size, 2048)));
   for (std::int64_t start = 0; start < size; start += run) {
     std::memset(data + start, 0, static_cast<std::size_t>(std::min(run, size - start)));
   }
@@ -169,7 +173,7 @@ class SegmentKernel final : public Kernel {
       for (std::int64_t expert = begin / matrix_bytes; expert * matrix_bytes < end; ++expert) {
         if (routing.row_count(expert) > 0) continue;
         const std::int64_t first = std::max(begin, expert * matrix_bytes);
-        zero_in_short_runs(result + first, std::min(end, (expert + 1) * matrix_bytes) - first);
+        zero_bytes(result + first, std::min(end, (expert + 1) * matrix_bytes) - first);
       }
     };
     parallel_ranges(experts * matrix_bytes, bytes_zeroed_by_a_task,
