@@ -140,6 +140,43 @@ TEST_CASE("short sums down columns keep their precision, whatever the width") {
   }
 }
 
+TEST_CASE("wide rows reduce down their columns as a loop does") {
+  Cases cases;
+  for (const std::int64_t length : {3, 4, 7, 8, 37}) {
+    for (const std::int64_t width : {64, 77, 1100, 4101}) {
+      CAPTURE(length);
+      CAPTURE(width);
+      const Operand x(cases.pick({Dtype::Float32, Dtype::Float32, Dtype::Float16, Dtype::Int32}),
+                      {32, length, width});
+      for_each_index(x.layout.shape, [&](const Index& at) { x.set(at, cases.below(41) - 30); });
+      plant(cases, x, not_a_number);
+      const Combiner combiner = cases.pick({Combiner::Sum, Combiner::Max, Combiner::Min});
+      const Operand results(x.layout.dtype, {32, 1, width});
+      run(Reduce{combiner, {1}}, {x}, {results});
+      CHECK(line_mismatches(results, x, 1, [&](const std::vector<double>& line) {
+              const auto step = [&](double a, double b) { return combine(combiner, a, b); };
+              return std::vector{std::accumulate(line.begin() + 1, line.end(), line[0], step)};
+            }) == 0);
+    }
+  }
+}
+
+TEST_CASE("argmax finds the first of two extremes, wherever it is") {
+  for (const std::int64_t length : {1, 3, 4, 8, 15, 16, 17, 32, 50}) {
+    for (const double extreme : {0.0, -0.0, infinity, not_a_number}) {
+      CAPTURE(length);
+      CAPTURE(extreme);
+      const Operand x(Dtype::Float32, {length, length});
+      for_each_index(x.layout.shape, [&](const Index& at) {
+        x.set(at, at[1] == at[0] ? extreme : at[1] == length - 1 ? std::abs(extreme) : -1);
+      });
+      const Operand positions(Dtype::UInt32, {length, 1});
+      run(ArgReduce{Combiner::Max, 1}, {x}, {positions});
+      CHECK(mismatches(positions, [](const Index& at) { return static_cast<double>(at[0]); }) == 0);
+    }
+  }
+}
+
 TEST_CASE("a short row reduces to the same bits among others as by itself") {
   for (std::int64_t length = 8; length <= 70; ++length) {
     for (const Combiner combiner : {Combiner::Sum, Combiner::Product, Combiner::Max}) {

@@ -1,26 +1,11 @@
 // The ArgReduce kernel.
-#include <algorithm>
-
 #include "cpu/axis/axis_kernel.h"
 #include "cpu/block/bits.h"
-#include "cpu/block/combine.h"
+#include "cpu/block/routines.h"
 #include "cpu/kernels.h"
 
 namespace plait::cpu {
 namespace {
-
-/// The first position that holds `wanted`, where any NaN matches any other.
-template <class Stored>
-std::int64_t find(const std::byte* line, std::int64_t length, const std::byte* wanted) {
-  using T = element::Number<Stored>;
-  const T target = *as<T>(wanted);
-  const T* first = as<T>(line);
-  const T* last = first + length;
-  const T* found = element::is_nan(target)
-                       ? std::find_if(first, last, [](T x) { return element::is_nan(x); })
-                       : std::find(first, last, target);
-  return found - first;
-}
 
 /// Finds the extreme value first and its position after, since both passes are then free of
 /// branches that are hard to predict.
@@ -29,8 +14,7 @@ class ArgReduceKernel final : public AxisKernel {
   ArgReduceKernel(const ArgReduce& spec, const KernelLayouts& layouts)
       : AxisKernel(layouts, spec.axis, 0.4),
         reduce_rows_(reduce_routines(spec.combiner, working_dtype(layouts.inputs[0].dtype)).rows),
-        find_(visit_working_dtype(layouts.inputs[0].dtype,
-                                  []<class Stored>() { return &find<Stored>; })),
+        find_(find_routine(working_dtype(layouts.inputs[0].dtype))),
         size_(size_of(working_dtype(layouts.inputs[0].dtype))),
         extremes_(reserve(most_lines() * size_)) {}
 
@@ -49,7 +33,7 @@ class ArgReduceKernel final : public AxisKernel {
   }
 
   ReduceRoutine reduce_rows_;
-  std::int64_t (*find_)(const std::byte*, std::int64_t, const std::byte*);
+  FindRoutine find_;
   std::int64_t size_;
   std::int64_t extremes_;  ///< An offset in scratch.
 };

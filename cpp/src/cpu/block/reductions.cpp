@@ -1,4 +1,6 @@
-// The routines that combine a row into one element, for dtypes that have no vector form.
+// The routines that reduce a row to an element or a position, for dtypes with no vector form.
+#include <algorithm>
+
 #include "cpu/block/bits.h"
 #include "cpu/block/combine.h"
 #include "cpu/block/routines.h"
@@ -26,14 +28,31 @@ void reduce_rows(std::byte* results, const std::byte* elements, std::int64_t row
   }
 }
 
+template <class Stored>
+std::int64_t find_extreme(const std::byte* row, std::int64_t length, const std::byte* extreme) {
+  using T = element::Number<Stored>;
+  const T target = *as<T>(extreme);
+  const T* first = as<T>(row);
+  const T* last = first + length;
+  const T* found = element::is_nan(target)
+                       ? std::find_if(first, last, [](T x) { return element::is_nan(x); })
+                       : std::find(first, last, target);
+  return found - first;
+}
+
 }  // namespace
 
 ReduceRoutines reduce_routines(Combiner combiner, Dtype dtype) {
   const ReduceRoutines with_vectors = vector_routines().reductions(combiner);
   if (dtype == Dtype::Float32 && with_vectors.rows != nullptr) return with_vectors;
   return visit_combiner(combiner, dtype, []<Combiner Kind, class Stored>() {
-    return ReduceRoutines{reduce_rows<Kind, Stored>, nullptr};
+    return ReduceRoutines{reduce_rows<Kind, Stored>};
   });
+}
+
+FindRoutine find_routine(Dtype dtype) {
+  if (dtype == Dtype::Float32) return vector_routines().find;
+  return visit_working_dtype(dtype, []<class Stored>() { return &find_extreme<Stored>; });
 }
 
 }  // namespace plait::cpu

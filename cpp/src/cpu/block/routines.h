@@ -31,10 +31,20 @@ using BlockRoutine = void (*)(const BlockCall& call);
 using ReduceRoutine = void (*)(std::byte* results, const std::byte* elements, std::int64_t count,
                                std::int64_t length);
 
+/// Combines four rows of `count` elements in turn, after the totals so far if it `accumulates`.
+using FoldRoutine = void (*)(std::byte* totals, bool accumulates, const std::byte* const (&rows)[4],
+                             std::int64_t count);
+
+/// All but the first are null if the op has no vector form.
 struct ReduceRoutines {
-  ReduceRoutine rows;     ///< Gives a result for each row.
-  ReduceRoutine columns;  ///< Gives one for each column. Null if the op has no vector form.
+  ReduceRoutine rows;               ///< Gives a result for each row.
+  ReduceRoutine columns = nullptr;  ///< Gives one for each column.
+  FoldRoutine fold = nullptr;
 };
+
+/// The first position of a row's largest or smallest element, which is NaN if the row has any.
+using FindRoutine = std::int64_t (*)(const std::byte* row, std::int64_t length,
+                                     const std::byte* extreme);
 
 /// Where rows start, in bytes: as listed, or if there is no list, `pitch` apart.
 struct RowPlaces {
@@ -55,6 +65,7 @@ BlockRoutine element_routine(ElementOp op, Dtype dtype);
 BlockRoutine cast_routine(Dtype from, Dtype to);
 BlockRoutine copy_routine(Dtype dtype);
 ReduceRoutines reduce_routines(Combiner combiner, Dtype dtype);
+FindRoutine find_routine(Dtype dtype);
 
 /// Roughly how long `element_routine` takes for each element.
 double nanoseconds_per_element(ElementOp op, Dtype dtype);
@@ -66,6 +77,7 @@ struct VectorRoutines {
   /// These two give null for an op that has no vector form.
   BlockRoutine (*element)(ElementOp op);
   ReduceRoutines (*reductions)(Combiner combiner);
+  FindRoutine find;
   BlockRoutine from_float16;
   BlockRoutine from_bfloat16;
   BlockRoutine to_float16;

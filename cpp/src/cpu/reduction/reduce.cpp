@@ -39,6 +39,8 @@ constexpr std::int64_t most_tiles_reduced_singly = 4;
 constexpr std::int64_t wide_row = 64;
 /// The same, when it is a call for each step of a program.
 constexpr std::int64_t wide_program_row = 512;
+/// Memory streams best if rows are read whole. So many totals still stay in the L1 cache.
+constexpr std::int64_t widest_group = 4 * block_capacity;
 /// A program runs faster by itself, on whole blocks, than on smaller tiles.
 constexpr std::int64_t smallest_program_tile = 256;
 /// A program's tiles cost more, so fewer are worth handing to a thread.
@@ -88,10 +90,14 @@ class ReduceKernel final : public Kernel {
     visit_working_dtype(dtype_, [&]<class Stored>() {
       write(identity_.data(), identity_of<Stored>(reduction.spec.combiner));
     });
-    choose_tile(size_of(reduction.leader.dtype),
-                reduction.program != nullptr ? wide_program_row : wide_row);
-    reduce_tile_ = choose_routine(reduce_routines(reduction.spec.combiner, dtype_));
-    if (reduction.program != nullptr) fuse_program(*reduction.program, reduction.layouts.inputs);
+    choose_tile(size_of(reduction.leader.dtype), reduction.program != nullptr);
+    const ReduceRoutines routines = reduce_routines(reduction.spec.combiner, dtype_);
+    reduce_tile_ = choose_routine(routines);
+    if (reduction.program != nullptr) {
+      fuse_program(*reduction.program, reduction.layouts.inputs);
+    } else if (depth_ == 1 && input_.is_in_place({1, width_})) {
+      fold_ = routines.fold;
+    }
     divide_work();
   }
 
@@ -165,7 +171,8 @@ class ReduceKernel final : public Kernel {
     input_ = TileAccess(stored_dtype_, {0, size_of(stored_dtype_)});
   }
 
-  void choose_tile(std::int64_t stored_size, std::int64_t wide) {
+  void choose_tile(std::int64_t stored_size, bool has_program) {
+    const std::int64_t wide = has_program ? wide_program_row : wide_row;
     const std::int64_t run = std::max<std::int64_t>(reduced_.inner_extent(), 1);
     if (is_horizontal_) {
       depth_ = std::min(run, block_capacity);
@@ -175,10 +182,13 @@ class ReduceKernel final : public Kernel {
     } else if (kept_.inner_stride(Input) == stored_size) {
       // Groups of about one width make equal shares for the threads.
       const std::int64_t extent = kept_.inner_extent();
-      width_ = std::min(extent, round_up(divide_up(extent, divide_up(extent, block_capacity)),
-                                         cache_line / size_));
+      const bool has_many_runs = static_cast<double>(kept_.size() / extent) >= fewest_tasks;
+      const std::int64_t widest = has_many_runs && !has_program ? widest_group : block_capacity;
+      width_ = std::min(extent,
+                        round_up(divide_up(extent, divide_up(extent, widest)), cache_line / size_));
       const bool has_gaps = reduced_.inner_stride(Input) != width_ * stored_size;
-      const bool by_rows = width_ >= wide && (has_gaps || run <= leaf_tiles);
+      const bool by_rows =
+          width_ >= wide && (has_gaps || run <= leaf_tiles || width_ > block_capacity);
       depth_ = by_rows ? 1 : std::min(run, block_capacity / width_);
     } else {
       width_ = std::min(kept_.inner_extent(), block_capacity / std::min(run, cache_line / 4));
@@ -264,8 +274,9 @@ class ReduceKernel final : public Kernel {
                     std::byte* stack) const {
     if (begin == end) return copy_({results, {identity_.data()}, group.width, 1});
     if (end - begin <= leaf_tiles) {
-      return reduce_tile_ != nullptr ? reduce_then_combine(group, begin, end, results)
-                                     : combine_then_reduce(group, begin, end, results);
+      if (reduce_tile_ != nullptr) return reduce_then_combine(group, begin, end, results);
+      if (fold_ != nullptr && end - begin >= 4) return fold_in_place(group, begin, end, results);
+      return combine_then_reduce(group, begin, end, results);
     }
     const std::int64_t middle = begin + (end - begin) / 2;
     reduce_tiles(group, begin, middle, results, stack);
@@ -323,6 +334,18 @@ class ReduceKernel final : public Kernel {
     if (totals != results) copy_({results, {totals}, group.width});
   }
 
+  /// The same for tiles of one row that is read where it lies. Four are combined in one pass.
+  void fold_in_place(const Group& group, std::int64_t begin, std::int64_t end,
+                     std::byte* results) const {
+    const std::byte* rows[4] = {};
+    std::int64_t seen = 0;
+    for_each_tile(group, begin, end, [&](const std::byte* row, std::int64_t /*depth*/) {
+      rows[seen++ % 4] = row;
+      if (seen % 4 == 0) fold_(results, /*accumulates=*/seen > 4, rows, group.width);
+    });
+    for (int row = 0; row < seen % 4; ++row) combine_into(results, rows[row], group.width);
+  }
+
   std::byte* results_of(const Group& group) const {
     return output_.block_for(group.output, {1, group.width}, group.scratch + results_);
   }
@@ -343,6 +366,7 @@ class ReduceKernel final : public Kernel {
   BlockRoutine combine_;
   BlockRoutine copy_;
   ReduceRoutine reduce_tile_ = nullptr;
+  FoldRoutine fold_ = nullptr;
   std::array<std::byte, sizeof(double)> identity_{};
 
   // A tile spans `width_` results along the innermost kept loop, and `depth_` elements of each

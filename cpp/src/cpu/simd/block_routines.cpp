@@ -243,8 +243,27 @@ void reduce_columns(std::byte* results, const std::byte* elements, std::int64_t 
   }
 }
 
+template <class Op>
+struct InTurn {
+  [[gnu::always_inline]] static Floats apply(Floats total, Floats a, Floats b, Floats c, Floats d) {
+    return Op::apply(Op::apply(Op::apply(Op::apply(total, a), b), c), d);
+  }
+};
+
 template <class Op, const float& Neutral>
-constexpr ReduceRoutines reductions_by = {reduce_rows<Op, Neutral>, reduce_columns<Op, Neutral>};
+void fold_rows(std::byte* totals, bool accumulates, const std::byte* const (&rows)[4],
+               std::int64_t count) {
+  const auto fold_after = [&](auto start) {
+    map<InTurn<Op>, float>({totals, {}, count}, start, Varying{rows[0]}, Varying{rows[1]},
+                           Varying{rows[2]}, Varying{rows[3]});
+  };
+  if (accumulates) return fold_after(Varying{totals});
+  fold_after(Uniform(reinterpret_cast<const std::byte*>(&Neutral)));
+}
+
+template <class Op, const float& Neutral>
+constexpr ReduceRoutines reductions_by = {reduce_rows<Op, Neutral>, reduce_columns<Op, Neutral>,
+                                          fold_rows<Op, Neutral>};
 
 ReduceRoutines reductions(Combiner combiner) {
   static constexpr float zero = 0;
@@ -257,7 +276,20 @@ ReduceRoutines reductions(Combiner combiner) {
     case Combiner::Min: return reductions_by<Minimum, infinity>;
     case Combiner::LogAddExp: break;
   }
-  return {nullptr, nullptr};
+  return {};
+}
+
+std::int64_t find_extreme(const std::byte* row, std::int64_t length, const std::byte* extreme) {
+  const float* x = Varying{row}.at(0);
+  const Floats target = Uniform(extreme).value;
+  const auto matches = [&](Floats some) { return (some == target) | (some != some); };
+  std::int64_t start = 0;
+  for (; start + lanes < length; start += lanes) {
+    const Ints found = matches(load(x + start));
+    if (any_lane(found)) return start + first_lane(found);
+  }
+  // The padding may match too, but only after the extreme has.
+  return start + first_lane(matches(load_first(x + start, length - start)));
 }
 
 /// A square of elements of `Size` bytes that is transposed in registers, a vector for each row.
@@ -329,6 +361,7 @@ void transpose_tile(std::byte* destination, RowPlaces to, const std::byte* sourc
 constexpr VectorRoutines table = {
     .element = element,
     .reductions = reductions,
+    .find = find_extreme,
     .from_float16 = unary<Identity, float, Float16>,
     .from_bfloat16 = unary<Identity, float, BFloat16>,
     .to_float16 = unary<Identity, Float16>,

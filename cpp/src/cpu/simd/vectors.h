@@ -379,6 +379,19 @@ inline bool any_lane(Ints mask) {
 #endif
 }
 
+/// The first lane that is set, or `lanes` if none is.
+inline int first_lane(Ints mask) {
+#if defined(__AVX512F__)
+  const unsigned bits = _mm512_movepi32_mask(bit_cast<__m512i>(mask));
+#elif defined(__AVX2__)
+  const auto bits = static_cast<unsigned>(_mm256_movemask_ps(bit_cast<__m256>(mask)));
+#else
+  unsigned bits = 0;
+  for (int lane = 0; lane < lanes; ++lane) bits |= static_cast<unsigned>(mask[lane]) & 1U << lane;
+#endif
+  return __builtin_ctz(bits | 1U << lanes);
+}
+
 /// One element as a float.
 inline float widen(const float* source) { return *source; }
 template <class Narrow>
