@@ -12,6 +12,7 @@
 #include "cpu/kernels.h"
 #include "cpu/matmul/gemm.h"
 #include "cpu/matmul/layouts.h"
+#include "cpu/matmul/routines.h"
 #include "product_checks.h"
 
 namespace plait::product_testing {
@@ -35,6 +36,31 @@ TEST_CASE("Matmul is right for every count of rows, or of columns, that is strea
   for (const bool sorted : {false, true}) {
     check_expert_products({{150, 1, 270, 8}, dtype_mixes[3], Order::RowMajor, Order::RowMajor},
                           pick_ids(150, 5, sorted), 5);
+  }
+}
+
+TEST_CASE("Matmul is right for every depth that is a sum of a few outer products") {
+  for (std::int64_t depth = 1; depth <= cpu::most_outer_products + 1; ++depth) {
+    for (const std::int64_t columns : {3, 4, 8, 15, 16, 17, 71, 1601}) {
+      for (const Order order : common_orders) {
+        check_matmul({{1, 67, depth, columns}, dtype_mixes[0], order, Order::RowMajor});
+      }
+    }
+  }
+}
+
+TEST_CASE("A shallow product gives the same bits whether or not its columns are packed") {
+  for (std::int64_t depth = 1; depth <= cpu::most_outer_products; ++depth) {
+    // The right operand is too wide to stay in the cache, but a part of it is not.
+    Operand left = normal_values({1, 30, depth}, Order::RowMajor);
+    Operand right = normal_values({1, depth, 7001}, Order::RowMajor);
+    const AssumedThreads one_thread(1);
+    const auto all = run(Matmul{}, left, right, {}, {{1, 30, 7001}, Dtype::Float32}).values();
+    right.layout.shape[2] = 301;
+    const auto part = run(Matmul{}, left, right, {}, {{1, 30, 301}, Dtype::Float32}).values();
+    for (std::int64_t row = 0; row < 30; ++row) {
+      CHECK(std::equal(&part[row * 301], &part[row * 301] + 301, &all[row * 7001]));
+    }
   }
 }
 

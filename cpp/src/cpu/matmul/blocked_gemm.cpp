@@ -19,6 +19,9 @@ constexpr std::int64_t column_block_bytes = 136 * 1024;
 /// Up to this many columns, a float32 left operand is read too few times to repay copying it.
 constexpr std::int64_t most_columns_in_place = 256;
 
+/// Outer products read their right operand for each row, so it must fit an L1 cache of 32 KiB.
+constexpr std::int64_t most_outer_elements = 6 * 1024;
+
 /// A piece whose operands have fewer elements is too brief to repay prefetching for the next.
 constexpr std::int64_t fewest_elements_to_look_ahead = 2048;
 
@@ -173,13 +176,13 @@ class BlockedGemm final : public Gemm {
   }
 
   std::int64_t packed_bytes(const Product& product, Side side) const override {
-    if (product.depth == 0 || gemv_.takes(product)) return 0;
+    if (packs_nothing(product)) return 0;
     return is_read_in_place(product, side) ? 0 : shared_blocks(product, side).bytes();
   }
 
   std::int64_t copied_bytes(const Product& piece) const override {
-    const bool is_copied = piece.depth > 0 && !gemv_.takes(piece) && repays_copy(piece) &&
-                           is_read_in_place(piece, Side::Left);
+    const bool is_copied =
+        !packs_nothing(piece) && repays_copy(piece) && is_read_in_place(piece, Side::Left);
     return is_copied ? shared_blocks(piece, Side::Left).bytes() : 0;
   }
 
@@ -189,6 +192,7 @@ class BlockedGemm final : public Gemm {
 
   void multiply(const Piece& piece, Lookahead* next, std::byte* scratch) const override {
     if (gemv_.takes(piece)) return gemv_.multiply(piece, reinterpret_cast<float*>(scratch));
+    if (is_few_outer_products(piece)) return floats_.sum_outer_products(piece);
     const MicrokernelScope scope(&kernel_);
     const BlockedPiece blocked = blocked_piece(piece);
     const bool left_can_stay = can_stay(Side::Left) && !repays_copy(piece);
@@ -230,6 +234,18 @@ class BlockedGemm final : public Gemm {
   }
 
  private:
+  /// As is the gradient of an expert with few rows.
+  bool is_few_outer_products(const Product& product) const {
+    return product.depth <= most_outer_products && product.columns >= floats_.lanes &&
+           product.depth * product.columns <= most_outer_elements &&
+           product.right.columns.is_contiguous() && product.left.dtype == Dtype::Float32 &&
+           product.right.dtype == Dtype::Float32 && product.result.dtype == Dtype::Float32;
+  }
+
+  bool packs_nothing(const Product& product) const {
+    return product.depth == 0 || gemv_.takes(product) || is_few_outer_products(product);
+  }
+
   /// A left operand is read once for each column block. If its tiles have many rows it is packed
   /// anyway, since in place those rows would often fall in one set of the cache.
   bool can_stay(Side side) const { return side == Side::Right || kernel_.left->line_unit() == 1; }

@@ -148,7 +148,12 @@ struct FloatMicrokernel {
   std::int64_t lanes;
   std::int64_t panel_width;
   MultiplyBlock* multiply;
+  /// Gives the same bits with no packing, for a product of float32 that is so shallow. The rows of
+  /// its right operand are contiguous, and fill a vector.
+  void (*sum_outer_products)(const Product& product);
 };
+
+inline constexpr int most_outer_products = 4;
 
 /// A tile of bfloat16 may span several panels, each a cache line wide. Packing a linear layer's
 /// weights then writes to memory in order.

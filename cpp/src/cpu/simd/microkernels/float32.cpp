@@ -40,7 +40,43 @@ struct FloatLoop {
   }
 };
 
-constexpr FloatMicrokernel table = {lanes, panel_width, multiply_block<FloatLoop>};
+template <int Depth = most_outer_products>
+void sum_outer_products(const Product& product) {
+  if constexpr (Depth > 1) {
+    if (product.depth < Depth) return sum_outer_products<Depth - 1>(product);
+  }
+  const float* left[Depth];
+  const float* right[Depth];
+  for (int step = 0; step < Depth; ++step) {
+    left[step] =
+        reinterpret_cast<const float*>(product.left.origin) + product.left.columns.offset(step);
+    right[step] =
+        reinterpret_cast<const float*>(product.right.origin) + product.right.rows.offset(step);
+  }
+  // A store may alias the product, whose members would then be loaded again after each one.
+  const MatrixAxis left_rows = product.left.rows;
+  const ResultMatrix result = product.result;
+  const std::int64_t last = product.columns - lanes;
+  for (std::int64_t row = 0, rows = product.rows; row < rows; ++row) {
+    Floats scales[Depth];
+#pragma GCC unroll 4
+    for (int step = 0; step < Depth; ++step)
+      scales[step] = splat(left[step] + left_rows.offset(row));
+    float* const sums = reinterpret_cast<float*>(result.origin) + result.rows.offset(row);
+    const auto write = [&](std::int64_t column) __attribute__((always_inline)) {
+      Floats sum = {};
+#pragma GCC unroll 4
+      for (int step = 0; step < Depth; ++step)
+        sum = fma(scales[step], load(right[step] + column), sum);
+      store(sums + column, sum);
+    };
+    for (std::int64_t column = 0; column < last; column += lanes) write(column);
+    write(last);  // It may overlap the vector before it.
+  }
+}
+
+constexpr FloatMicrokernel table = {lanes, panel_width, multiply_block<FloatLoop>,
+                                    sum_outer_products<>};
 
 }  // namespace
 }  // namespace plait::cpu::PLAIT_SIMD_NAMESPACE
