@@ -182,7 +182,8 @@ class ReduceKernel final : public Kernel {
     } else if (kept_.inner_stride(Input) == stored_size) {
       // Groups of about one width make equal shares for the threads.
       const std::int64_t extent = kept_.inner_extent();
-      const bool has_many_runs = static_cast<double>(kept_.size() / extent) >= fewest_tasks;
+      const std::int64_t runs = kept_.size() / extent;
+      const bool has_many_runs = static_cast<double>(runs) >= fewest_tasks;
       const std::int64_t widest = has_many_runs && !has_program ? widest_group : block_capacity;
       width_ = std::min(extent,
                         round_up(divide_up(extent, divide_up(extent, widest)), cache_line / size_));
