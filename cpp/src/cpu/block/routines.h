@@ -42,7 +42,7 @@ struct ReduceRoutines {
   FoldRoutine fold = nullptr;
 };
 
-/// The first position of a row's largest or smallest element, which is NaN if the row has any.
+/// The first position of `extreme`, which is the row's maximum or minimum. A NaN matches any NaN.
 using FindRoutine = std::int64_t (*)(const std::byte* row, std::int64_t length,
                                      const std::byte* extreme);
 

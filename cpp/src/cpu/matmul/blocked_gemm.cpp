@@ -234,12 +234,11 @@ class BlockedGemm final : public Gemm {
   }
 
  private:
-  /// As is the gradient of an expert with few rows.
+  /// Packing would take most of such a product's time. An expert with few rows has such a gradient.
   bool is_few_outer_products(const Product& product) const {
-    return product.depth <= most_outer_products && product.columns >= floats_.lanes &&
-           product.depth * product.columns <= most_outer_elements &&
-           product.right.columns.is_contiguous() && product.left.dtype == Dtype::Float32 &&
-           product.right.dtype == Dtype::Float32 && product.result.dtype == Dtype::Float32;
+    return product.depth <= most_outer_products && product.is_all_float32() &&
+           product.right.columns.is_contiguous() && product.columns >= floats_.lanes &&
+           product.depth * product.columns <= most_outer_elements;
   }
 
   bool packs_nothing(const Product& product) const {

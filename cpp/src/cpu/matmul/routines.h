@@ -143,17 +143,18 @@ using MultiplyBlock = void(const BlockProduct& product);
 // The microkernels that keep their sums in vector registers take their left operand as rows, and
 // their right one as panels, of `panel_width` unless they say otherwise.
 
+/// A product is the sum of an outer product for each step of its depth. So few need no packing.
+inline constexpr int most_outer_products = 4;
+
 /// It writes nothing past the last column, so its sums need no room for whole vectors.
 struct FloatMicrokernel {
   std::int64_t lanes;
   std::int64_t panel_width;
   MultiplyBlock* multiply;
-  /// Gives the same bits with no packing, for a product of float32 that is so shallow. The rows of
-  /// its right operand are contiguous, and fill a vector.
+  /// Rounds as `multiply` does, for float32 and a depth from one to `most_outer_products`. The rows
+  /// of the right operand must be contiguous, and fill a vector.
   void (*sum_outer_products)(const Product& product);
 };
-
-inline constexpr int most_outer_products = 4;
 
 /// A tile of bfloat16 may span several panels, each a cache line wide. Packing a linear layer's
 /// weights then writes to memory in order.

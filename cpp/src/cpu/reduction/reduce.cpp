@@ -39,7 +39,7 @@ constexpr std::int64_t most_tiles_reduced_singly = 4;
 constexpr std::int64_t wide_row = 64;
 /// The same, when it is a call for each step of a program.
 constexpr std::int64_t wide_program_row = 512;
-/// Memory streams best if rows are read whole. So many totals still stay in the L1 cache.
+/// Memory streams best if rows are read whole. So many float32 totals fill half an L1 cache.
 constexpr std::int64_t widest_group = 4 * block_capacity;
 /// A program runs faster by itself, on whole blocks, than on smaller tiles.
 constexpr std::int64_t smallest_program_tile = 256;
@@ -335,7 +335,7 @@ class ReduceKernel final : public Kernel {
     if (totals != results) copy_({results, {totals}, group.width});
   }
 
-  /// The same for tiles of one row that is read where it lies. Four are combined in one pass.
+  /// A leaf of four or more tiles, each one row that is read in place. A pass takes four of them.
   void fold_in_place(const Group& group, std::int64_t begin, std::int64_t end,
                      std::byte* results) const {
     const std::byte* rows[4] = {};
