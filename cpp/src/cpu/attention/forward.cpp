@@ -55,9 +55,7 @@ class AttentionKernel final : public TiledAttentionKernel {
         part_floats_(2 * tile_side + blocks_.most_rows() * values_.width()) {
     const double nanoseconds = (is_by_rows_ ? 0.08 : 0.02) * masking_.pair_count() *
                                static_cast<double>(keys_.width() + values_.width());
-    // Rows share the reading of a key, which is three quarters of one row's time.
-    const double sharing = is_by_rows_ ? 0.25 + 0.75 / static_cast<double>(blocks_.most_rows()) : 1;
-    parts_ = count_parts(nanoseconds * sharing);
+    parts_ = count_parts(nanoseconds);
     // The sequences of a batch may differ in length, so each must have enough blocks by itself.
     const std::int64_t key_heads = layouts.inputs[Keys].shape[1];
     const int threads = threads_for(nanoseconds);
